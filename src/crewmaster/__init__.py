@@ -1,0 +1,4 @@
+"""CrewMaster"""
+
+from crewmaster.errors import *
+from crewmaster.plugins.hooks import hookimpl

@@ -1,0 +1,101 @@
+"""Values as JSON, the same in every process: for prompts, digests and the journal."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, TypeAdapter
+from pydantic_core import to_json, to_jsonable_python
+
+FOR_READERS = {"for_readers": True}
+"""Serialisation context of text for a model or a person: attachments leave their bytes out."""
+
+
+def adapter(annotation: Any) -> TypeAdapter[Any]:
+    """A shared `TypeAdapter`. Classes that Pydantic does not know are checked with isinstance."""
+    try:
+        return _shared_adapter(annotation)
+    except TypeError:  # an annotation with unhashable metadata
+        return _shared_adapter.__wrapped__(annotation)
+
+
+@lru_cache(maxsize=4096)
+def _shared_adapter(annotation: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(annotation)
+    except PydanticSchemaGenerationError:
+        return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def is_record(value: object) -> bool:
+    """Whether this is an instance of a Pydantic model or a dataclass."""
+    return isinstance(value, BaseModel) or (
+        dataclasses.is_dataclass(value) and not isinstance(value, type)
+    )
+
+
+def dump(value: Any, annotation: Any, **options: Any) -> Any:
+    """JSON data that `load` turns back into the value."""
+    schema = adapter(annotation)
+    options = {"by_alias": False, "round_trip": True, "warnings": False, **options}
+    data = schema.dump_python(value, mode="json", **options)
+    try:
+        _sort_sets(schema.dump_python(value, **options), data)
+    except TypeError:  # a set of models has no Python form, as dicts cannot be hashed
+        _sort_sets(value, data)
+    return data
+
+
+def load(data: Any, annotation: Any) -> Any:
+    """Validate what `dump` wrote against the declared type."""
+    return adapter(annotation).validate_json(to_json(data), by_alias=False, by_name=True)
+
+
+def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
+    """Any value as JSON data. What has no JSON form becomes its `str`."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if is_record(value):
+        return dump(value, Any, round_trip=False, context=context, fallback=str)
+    if isinstance(value, Mapping):
+        return {str(plain(key)): plain(item, context) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, context) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted((plain(item, context) for item in value), key=to_json)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return to_jsonable_python(value, fallback=str)
+
+
+def readable(value: Any, indent: int | None = 2) -> str:
+    """JSON for a model or a person to read: nothing is escaped that need not be."""
+    return to_json(plain(value, FOR_READERS), indent=indent).decode()
+
+
+def digest(*parts: Any) -> str:
+    """A fingerprint of JSON data."""
+    return hashlib.blake2b(to_json(parts, fallback=str), digest_size=16).hexdigest()
+
+
+def well_formed(text: str) -> str:
+    """Text that UTF-8 can hold: a lone surrogate, such as half an emoji, becomes U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _sort_sets(original: Any, data: Any) -> None:
+    """Order the lists in `data` that came from sets: hashes differ between processes."""
+    if isinstance(data, list):
+        if isinstance(original, set | frozenset):
+            data.sort(key=to_json)
+        elif isinstance(original, list | tuple):
+            for before, after in zip(original, data, strict=False):
+                _sort_sets(before, after)
+    elif isinstance(data, dict):
+        members = original if isinstance(original, dict) else getattr(original, "__dict__", {})
+        for before, after in zip(members.values(), data.values(), strict=False):
+            _sort_sets(before, after)

@@ -1,0 +1,1 @@
+"""Agents, their context and their prompts."""

@@ -1,0 +1,1 @@
+"""Domain data, and its projection into the `ctx` of templates."""

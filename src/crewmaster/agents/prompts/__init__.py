@@ -1,0 +1,1 @@
+"""Prompt blocks: reading, checking and rendering them."""

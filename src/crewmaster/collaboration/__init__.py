@@ -1,0 +1,1 @@
+"""The contract for protocols, by which several agents produce one result."""

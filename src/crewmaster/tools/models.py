@@ -1,0 +1,110 @@
+"""Tools as data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, Unpack, overload
+
+from pydantic import Field, PositiveFloat
+
+from crewmaster._definition import Definition
+from crewmaster.tools.signature import Signature, function_name
+
+__all__ = ["Capability", "ToolContext", "ToolSchema", "ask_person", "tool"]
+
+
+class ToolSchema(Definition):
+    """A tool that a model may call.
+
+    The handler, sync or async, gets the validated arguments as keywords. Without a handler the
+    tool delivers the operation's answer, if `input_schema` is that of its output type, and
+    otherwise pauses the run for the application to answer.
+    """
+
+    name: str = Field(min_length=1, kw_only=False)
+    description: str = Field(default="", kw_only=False)
+    input_schema: dict[str, Any] = Field(
+        default_factory=lambda: {"type": "object", "properties": {}}, kw_only=False
+    )
+    handler: Callable[..., Any] | None = Field(default=None, kw_only=False, exclude=True)
+    needs_approval: bool = False
+    idempotent: bool = False
+    """Safe to run again after a crash, and no obstacle to reusing the operation's result."""
+    timeout: PositiveFloat | None = 60
+    deferred: bool = False
+    """Kept out of the prompt until the agent asks for it through `request_capability`."""
+    output_schema: dict[str, Any] | None = None
+    """For a tool that the application answers: the JSON Schema that its answer must fit."""
+    signature: Signature | None = Field(default=None, exclude=True, repr=False)
+    """Set by `tool`: the handler's type hints, which then validate the arguments."""
+
+
+class Capability(Definition):
+    """A tool with a description to be found by."""
+
+    name: str = Field(min_length=1, kw_only=False)
+    description: str = Field(kw_only=False)
+    tool_schema: ToolSchema = Field(kw_only=False)
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Annotate a parameter of a tool or function with this to learn which call it is serving."""
+
+    run_id: str
+    path: str
+    idempotency_key: str
+    """The same for every attempt at this call, in any process, and for no other call."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+class _ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    needs_approval: bool
+    idempotent: bool
+    timeout: float | None
+    deferred: bool
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[_ToolOptions]) -> ToolSchema: ...
+@overload
+def tool(**options: Unpack[_ToolOptions]) -> Callable[[Callable[..., Any]], ToolSchema]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, **options: Unpack[_ToolOptions]
+) -> ToolSchema | Callable[[Callable[..., Any]], ToolSchema]:
+    """Make a tool of a function, from its type hints and docstring. Also a decorator.
+
+    A parameter whose type is in the run's `ContextStore` is injected, and hidden from the model.
+    """
+    if function is None:
+        return lambda function: tool(function, **options)
+    signature = Signature(function)
+    fields: dict[str, Any] = {
+        "name": function_name(function),
+        "description": signature.description,
+        **options,
+    }
+    schema = signature.arguments(hidden=signature.typed_as({ToolContext})).schema
+    return ToolSchema(input_schema=schema, handler=function, signature=signature, **fields)
+
+
+ask_person = ToolSchema(
+    name="ask_person",
+    description="Ask the person a question that only they can answer, and wait for the answer.",
+    input_schema={
+        "type": "object",
+        "properties": {
+            "question": {"type": "string"},
+            "choices": {
+                "type": "array",
+                "items": {"type": "string"},
+                "description": "The possible answers. Leave empty for a free answer.",
+            },
+        },
+        "required": ["question"],
+    },
+)
+"""Give an agent this tool to let it pause the run with a question."""
