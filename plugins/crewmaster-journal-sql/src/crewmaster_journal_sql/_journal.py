@@ -1,0 +1,123 @@
+"""The journal contract, as jobs for a worker thread."""
+
+import asyncio
+import contextlib
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import sqlalchemy as sa
+
+from crewmaster.errors import ConfigurationError, JournalError
+from crewmaster.execution.journal import Document, Record, RunInfo, RunStatus
+from crewmaster_journal_sql import _reads
+from crewmaster_journal_sql._backends import backend_for
+from crewmaster_journal_sql._batch import Batch
+from crewmaster_journal_sql._claims import Claim
+from crewmaster_journal_sql._database import Database
+from crewmaster_journal_sql._encoding import dump, record_row
+from crewmaster_journal_sql._worker import Job, Worker
+
+__all__ = ["SqlJournal"]
+
+T = TypeVar("T")
+_UNDO_SECONDS = 1  # how long a cancellation waits for its claim to be freed
+
+
+class SqlJournal:
+    """A `Journal` in SQLite or PostgreSQL. It connects on first use.
+
+    A claim outlasts its holder's last sign of life by `lease` seconds, unless that process is
+    known to be dead. `timeout` limits the wait for a connection or for another writer's lock.
+    """
+
+    def __init__(self, url: str, *, lease: float = 30.0, timeout: float = 30.0) -> None:
+        for name, seconds in (("lease", lease), ("timeout", timeout)):
+            if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+                raise ConfigurationError(
+                    f"The journal's {name} must be a number of seconds above 0, not {seconds!r}."
+                )
+        self._backend, self._lease = backend_for(url, timeout), lease
+        self._workers: dict[int, Worker] = {}
+
+    def __repr__(self) -> str:
+        return f"SqlJournal({self._backend.label!r})"
+
+    async def open_run(self, run_id: str, name: str, scope: str = "") -> list[Record]:
+        claim = Claim()
+        try:
+            return await self._write(
+                lambda batch: batch.open_run(run_id, name, scope, claim), run_id
+            )
+        except asyncio.CancelledError:
+            undo = Job(
+                lambda batch: batch.undo_open(run_id, claim), run_ids=[run_id], gives_up=claim
+            )
+            with contextlib.suppress(JournalError, TimeoutError):
+                await asyncio.wait_for(self._worker.submit(undo), _UNDO_SECONDS)
+            raise
+
+    async def append(self, run_id: str, records: Sequence[Record]) -> None:
+        rows = [record_row(run_id, record) for record in records]
+        await self._write(lambda batch: batch.append(run_id, rows), run_id)
+
+    async def close_run(
+        self, run_id: str, status: RunStatus, records: Sequence[Record] = ()
+    ) -> None:
+        try:
+            rows = [record_row(run_id, record) for record in records]
+        except JournalError:
+            await self._give_up(lambda batch: batch.release(run_id), run_id)
+            raise
+        await self._give_up(lambda batch: batch.close_run(run_id, status, rows), run_id)
+
+    async def records(self, run_id: str, prefix: str = "") -> list[Record]:
+        return await self._read(lambda connection: _reads.records(connection, run_id, prefix))
+
+    async def recall(self, slot: str, key: str | None = None) -> Record | None:
+        return await self._read(lambda connection: _reads.recall(connection, slot, key))
+
+    async def get_run(self, run_id: str) -> RunInfo | None:
+        return await self._read(lambda connection: _reads.run(connection, run_id))
+
+    async def runs(self, scope: str | None = None, limit: int | None = None) -> list[RunInfo]:
+        return await self._read(lambda connection: _reads.runs(connection, scope, limit))
+
+    async def delete_run(self, run_id: str) -> None:
+        await self._write(lambda batch: batch.delete_run(run_id), run_id)
+
+    async def read(self, scope: str, name: str) -> Document | None:
+        found = await self._read(lambda connection: _reads.documents(connection, scope, name))
+        return found.get(name)
+
+    async def write(self, scope: str, name: str, value: Any, version: int) -> bool:
+        body = dump(value, f"the document {name!r}")
+        return await self._write(lambda batch: batch.write(scope, name, body, version))
+
+    async def documents(self, scope: str) -> dict[str, Document]:
+        return await self._read(lambda connection: _reads.documents(connection, scope, None))
+
+    async def erase(self, scope: str) -> None:
+        await self._write(lambda batch: batch.erase(scope))
+
+    async def aclose(self) -> None:
+        """Finish pending writes and disconnect. Runs that are still open keep their claims."""
+        await self._worker.aclose()
+
+    @property
+    def _worker(self) -> Worker:
+        """A forked child gets its own, and leaves its parent's connection and claims alone."""
+        pid = os.getpid()
+        if pid not in self._workers:
+            self._workers.setdefault(pid, Worker(Database(self._backend), self._lease))
+        return self._workers[pid]
+
+    async def _read(self, query: Callable[[sa.Connection], T]) -> T:
+        return cast("T", await self._worker.submit(Job(read=query)))
+
+    async def _write(self, change: Callable[[Batch], T], *run_ids: str) -> T:
+        return cast("T", await self._worker.submit(Job(change, run_ids=run_ids)))
+
+    async def _give_up(self, change: Callable[[Batch], None], run_id: str) -> None:
+        await self._worker.submit(Job(change, run_ids=[run_id], gives_up=True))
