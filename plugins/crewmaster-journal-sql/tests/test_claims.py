@@ -170,3 +170,35 @@ async def test_closing_with_a_record_that_is_not_json_still_gives_up_the_claim(j
             "r", "failed", [RECORD, Record("tool", "b", "done", data={"x": {1}})]
         )
     assert await connect().open_run("r", "p") == []
+
+
+FORK_AND_EXIT = """
+import asyncio, os, sys
+from crewmaster.errors import RunLockedError
+from crewmaster.execution.journal import Record
+from crewmaster_journal_sql import SqlJournal
+
+async def child():
+    try:
+        await journal.open_run("r", "p")
+    except RunLockedError:
+        await journal.append("r", [Record("model", "child", "done")])
+
+async def leave():
+    records = [Record("model", "parent", "done")] * 2000
+    asyncio.create_task(journal.close_run("r", "cancelled", records))
+    await asyncio.sleep(0)
+
+journal = SqlJournal(sys.argv[1])
+asyncio.run(journal.open_run("r", "p"))
+if not os.fork():
+    asyncio.run(child())
+    sys.exit()
+os.wait()
+asyncio.run(leave())
+"""
+
+
+async def test_a_fork_shares_no_claim_and_a_cancelled_write_lands_before_exit(url, journal):
+    await asyncio.to_thread(subprocess.check_call, [sys.executable, "-c", FORK_AND_EXIT, url])
+    assert [record.path for record in await journal.records("r")] == ["child"] + ["parent"] * 2000

@@ -191,3 +191,20 @@ async def test_a_connection_dropped_between_writes_goes_unnoticed(journal, sql):
     ) == [(True,)]
     await journal.close_run("r", "completed", [RECORD])
     assert await journal.records("r") == [RECORD]
+
+
+@pytest.mark.servers
+@postgresql_only
+async def test_a_commit_that_is_cut_off_is_not_repeated_and_frees_the_claim(journal, connect, sql):
+    await journal.open_run("r", "p")
+    sql(
+        "CREATE SEQUENCE commits",
+        "CREATE FUNCTION cut() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM "
+        "nextval('commits'), pg_terminate_backend(pg_backend_pid()), pg_sleep(5); END $$",
+        "CREATE CONSTRAINT TRIGGER cut AFTER INSERT ON crewmaster_journal_records "
+        "INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION cut()",
+    )
+    with pytest.raises(JournalError, match="unknown whether"):
+        await journal.close_run("r", "completed", [RECORD])
+    assert sql("SELECT last_value FROM commits") == [(1,)]
+    assert await connect().open_run("r", "p") == []
