@@ -115,7 +115,7 @@ class _EventDecoder:
             return []
         *lines, rest = b"".join(self._unfinished).split(b"\n")
         self._unfinished = [rest]
-        events = []
+        events: list[Any] = []
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])

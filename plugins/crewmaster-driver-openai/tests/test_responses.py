@@ -1,0 +1,89 @@
+import pytest
+
+from crewmaster.errors import DriverError
+from crewmaster.execution.runtime import Message, RuntimeRequest, ToolCall
+
+REASONING = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "whole"}
+CALL = {"type": "function_call", "id": "fc", "call_id": "", "name": "f", "arguments": '{"x":1}'}
+DELTA = {"type": "response.output_text.delta", "delta": "Wait"}
+SAID = {
+    "type": "message",
+    "role": "assistant",
+    "phase": "commentary",
+    "content": [{"type": "output_text", "text": "Wait"}],
+}
+
+
+async def test_hints_are_renamed_and_lacking_ones_dropped_with_one_warning(server, caplog):
+    hints = {"max_tokens": 50, "reasoning_effort": "low", "seed": 1, "service_tier": "flex"}
+    driver = server.driver(hosted=True)
+    for _ in range(2):
+        server.replies.append({"output": []})
+        await driver.execute(RuntimeRequest("Hi", runtime_hints=hints))
+    assert server.requests[0].path == "/v1/responses"
+    assert server.bodies[0] == {
+        "model": "m",
+        "store": False,
+        "input": [{"type": "message", "role": "user", "content": "Hi"}],
+        "max_output_tokens": 50,
+        "reasoning": {"effort": "low"},
+        "service_tier": "flex",
+    }
+    assert caplog.text.count("'seed'") == 1
+
+
+async def test_finished_items_go_back_unchanged_with_the_kernels_call_id(server):
+    usage = {
+        "input_tokens": 5,
+        "output_tokens": 9,
+        "output_tokens_details": {"reasoning_tokens": 4},
+    }
+    deltas, response = await server.stream(
+        [
+            {"type": "response.output_item.added", "item": {**REASONING, "encrypted_content": "w"}},
+            {"type": "response.reasoning_summary_text.delta", "delta": "hmm"},
+            DELTA,
+            *({"type": "response.output_item.done", "item": x} for x in (REASONING, SAID, CALL)),
+            {"type": "response.completed", "response": {"output": [], "usage": usage}},
+        ],
+        api="responses",
+    )
+    assert (deltas, response.text, response.stop_reason) == (["Wait"], "Wait", "tool_calls")
+    assert (response.token_usage.total_tokens, response.token_usage.reasoning_tokens) == (14, 4)
+
+    calls = [ToolCall("made", "f", {"x": 1})]
+    history = [
+        Message("assistant", "Wait", tool_calls=calls, provider_data=response.provider_data),
+        Message("tool", "2", tool_call_id="made"),
+    ]
+    body = await server.sent(RuntimeRequest("Hi", conversation_history=history), api="responses")
+    result = {"type": "function_call_output", "call_id": "made", "output": "2"}
+    assert body["input"][1:] == [REASONING, SAID, {**CALL, "call_id": "made"}, result]
+
+
+@pytest.mark.parametrize(
+    ("reply", "stop"),
+    [
+        ({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}, "length"),
+        ({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}, "refusal"),
+        ({"output": [{**SAID, "content": [{"type": "refusal", "refusal": "No"}]}]}, "refusal"),
+    ],
+)
+async def test_cuts_and_refusals_are_reported(server, reply, stop):
+    assert (await server.ask({"output": [CALL], **reply}, api="responses")).stop_reason == stop
+
+
+@pytest.mark.parametrize(
+    ("last", "retryable"),
+    [
+        (DELTA, True),
+        ("data: [DONE]", True),
+        ({"type": "error", "code": "server_error", "message": "boom"}, True),
+        ({"type": "error", "error": {"code": "insufficient_quota"}}, False),
+        ({"type": "response.failed", "response": {"error": {"code": "invalid_prompt"}}}, False),
+    ],
+)
+async def test_a_stream_that_does_not_complete_fails(server, last, retryable):
+    with pytest.raises(DriverError) as caught:
+        await server.stream([DELTA, last], api="responses")
+    assert caught.value.retryable is retryable
