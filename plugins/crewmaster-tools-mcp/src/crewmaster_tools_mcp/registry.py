@@ -1,0 +1,91 @@
+"""The configured servers as one tool provider."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from crewmaster.errors import ConfigurationError
+from crewmaster.plugins import in_thread
+from crewmaster.tools.models import ToolSchema
+from crewmaster_tools_mcp.server import Server
+from crewmaster_tools_mcp.settings import read_settings
+
+__all__ = ["McpRegistry"]
+
+_FILLER = ("get", "need", "please", "tool", "use", "want")
+
+
+class McpRegistry:
+    """The tools of `servers`, an ``mcpServers`` mapping. A server starts when it is first listed.
+
+    Commands run in `base_dir`, by default the working directory.
+    """
+
+    def __init__(
+        self,
+        servers: Mapping[str, Mapping[str, Any]],
+        base_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(servers, Mapping):
+            raise ConfigurationError("mcpServers must map each server's name to its settings.")
+        self._scopes: dict[str, list[Server]] = {}
+        for name, entry in servers.items():
+            settings = read_settings(name, entry, Path(base_dir or ".").absolute())
+            members = self._scopes.setdefault(settings.scope or name, [])
+            if not settings.disabled:
+                members.append(Server(name, settings))
+
+    def scopes(self) -> Sequence[str]:
+        return list(self._scopes)
+
+    async def list_tools(self, scope: str) -> Sequence[ToolSchema]:
+        return await self._tools([scope])
+
+    async def search_tools(self, text: str, scopes: Sequence[str], k: int) -> Sequence[ToolSchema]:
+        return (await in_thread(_matches, text, await self._tools(scopes)))[:k]
+
+    async def aclose(self) -> None:
+        """End this loop's sessions and their processes. A later use starts them again."""
+        await asyncio.gather(*(server.aclose() for server in self._servers(self._scopes)))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def _servers(self, scopes: Iterable[str]) -> list[Server]:
+        return [each for scope in dict.fromkeys(scopes) for each in self._scopes.get(scope, ())]
+
+    async def _tools(self, scopes: Iterable[str]) -> list[ToolSchema]:
+        listings = (server.tools() for server in self._servers(scopes))
+        tools: list[ToolSchema] = []
+        for outcome in await asyncio.gather(*listings, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            tools += outcome
+        return tools
+
+
+def _matches(text: str, tools: list[ToolSchema]) -> list[ToolSchema]:
+    """The tools that share a word with the text, in the order of their BM25 scores."""
+    import bm25s  # type: ignore[import-untyped]
+    import Stemmer  # type: ignore[import-not-found]
+
+    spaced = [re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", f"{t.name} {t.description}") for t in tools]
+    query, *corpus = bm25s.tokenize(
+        [text.replace("_", " "), *spaced],
+        stopwords=[*bm25s.stopwords.STOPWORDS_EN_PLUS, *_FILLER],
+        stemmer=Stemmer.Stemmer("english"),
+        return_ids=False,
+        show_progress=False,
+    )
+    if not query or not any(corpus):
+        return []
+    index = bm25s.BM25(method="lucene")
+    index.index(corpus, show_progress=False)
+    scores = index.get_scores(query)
+    return [tools[n] for n in (-scores).argsort(kind="stable") if scores[n] > 0]
