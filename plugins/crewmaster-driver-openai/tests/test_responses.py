@@ -2,6 +2,7 @@ import pytest
 
 from crewmaster.errors import DriverError
 from crewmaster.execution.runtime import Message, RuntimeRequest, ToolCall
+from crewmaster.tools.models import ToolSchema
 
 REASONING = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "whole"}
 CALL = {"type": "function_call", "id": "fc", "call_id": "", "name": "f", "arguments": '{"x":1}'}
@@ -30,6 +31,13 @@ async def test_hints_are_renamed_and_lacking_ones_dropped_with_one_warning(serve
         "service_tier": "flex",
     }
     assert caplog.text.count("'seed'") == 1
+
+
+async def test_the_providers_own_tools_are_offered_beside_the_operations(server):
+    hints = {"tools": [{"type": "web_search"}]}
+    request = RuntimeRequest("Hi", tools=[ToolSchema("f")], runtime_hints=hints)
+    body = await server.sent(request, hosted=True)
+    assert [tool["type"] for tool in body["tools"]] == ["web_search", "function"]
 
 
 async def test_finished_items_go_back_unchanged_with_the_kernels_call_id(server):

@@ -46,9 +46,8 @@ def request_body(
     output_format, instruction = dialect.output(request)
     body: Json = {"messages": [_message(m, origin) for m in conversation(request, instruction)]}
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "function": dialect.function(tool)} for tool in request.tools
-        ]
+        own = [{"type": "function", "function": dialect.function(tool)} for tool in request.tools]
+        body["tools"] = [*hints.get("tools", ()), *own]
     if output_format:
         body["response_format"] = {"type": "json_schema", "json_schema": output_format}
     if dialect.hosted and "max_tokens" in hints:

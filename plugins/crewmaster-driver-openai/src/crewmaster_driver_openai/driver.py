@@ -100,7 +100,7 @@ class OpenAIDriver:
         hints = {name: value for name, value in request.runtime_hints.items() if value is not None}
         if not hints.setdefault("model", self.model):
             raise ConfigurationError("The openai driver needs a model: write 'openai:MODEL'.")
-        if not request.tools:  # the API rejects these in a round that has no tools
+        if not (request.tools or hints.get("tools")):  # the API rejects these without tools
             hints.pop("tool_choice", None)
             hints.pop("parallel_tool_calls", None)
         # Reasoning is of use only to the model that wrote it; a fallback could reject it.

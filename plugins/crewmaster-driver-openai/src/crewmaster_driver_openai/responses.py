@@ -36,10 +36,8 @@ def request_body(
     messages = conversation(request, instruction)
     body: Json = {"input": [item for message in messages for item in _items(message, origin)]}
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "strict": False, **dialect.function(tool)}
-            for tool in request.tools
-        ]
+        own = [{"type": "function", "strict": False, **dialect.function(t)} for t in request.tools]
+        body["tools"] = [*hints.get("tools", ()), *own]
     if output_format:
         body["text"] = {**hints.get("text", {}), "format": {"type": "json_schema", **output_format}}
     if "max_tokens" in hints:
