@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import logging
+import os
 import queue
 import threading
 import time
@@ -50,6 +51,7 @@ class Worker:
         self._lock = threading.Lock()
         self._running = False
         self._idle = threading.Event()
+        self._pid = os.getpid()
         self._renew_at = 0.0
 
     def submit(self, job: Job) -> asyncio.Future[Any]:
@@ -70,7 +72,8 @@ class Worker:
 
     def _finish(self) -> None:
         """At exit, let the writes of cancelled callers land."""
-        self._idle.wait(_EXIT_SECONDS)
+        if os.getpid() == self._pid:  # a fork inherits this handler, but not the thread
+            self._idle.wait(_EXIT_SECONDS)
 
     def _serve(self) -> None:
         while True:
