@@ -129,3 +129,14 @@ def test_roles_alternate_and_tools_are_described():
 def test_a_reply_is_an_answer_or_calls_and_a_cut_one_calls_nothing(text, finish, expected):
     reply = response_from(WITH_TOOLS, text, finish, TokenUsage())
     assert (reply.text, len(reply.tool_calls), reply.stop_reason) == expected
+
+
+def test_the_prompt_has_descriptions_and_only_the_patterns_that_sampling_cannot_enforce():
+    fields = {
+        "code": {"type": "string", "pattern": "^[xyz]+$", "description": "The postal code"},
+        "word": {"type": "string", "pattern": "unanchored"},
+    }
+    body = chat_body(RuntimeRequest("Go.", output_schema={"type": "object", "properties": fields}))
+    prompt = body["messages"][0]["content"]
+    assert [each in prompt for each in ("postal", "unanchored", "xyz")] == [True, True, False]
+    assert "xyz" in json.dumps(body["response_format"])

@@ -19,7 +19,7 @@ from crewmaster.execution.runtime import (
 )
 from crewmaster.execution.schemas import schema_instruction
 from crewmaster.plugins import readable
-from crewmaster_driver_local.grammar import answer_schema, choice_schema
+from crewmaster_driver_local.grammar import answer_schema, choice_schema, prompted_schema
 
 __all__ = ["chat_body", "response_from"]
 
@@ -32,7 +32,7 @@ def chat_body(request: RuntimeRequest) -> dict[str, Any]:
     if request.tools:
         schema, guidance = choice_schema(request.tools, schema), _tool_guidance(request)
     elif schema is not None:
-        schema, guidance = answer_schema(schema), schema_instruction(schema)
+        schema, guidance = answer_schema(schema), schema_instruction(prompted_schema(schema))
     turns = [_turn(message) for message in request.messages]
     body: dict[str, Any] = {
         "messages": _merged([*turns, ("user", guidance)] if guidance else turns)

@@ -7,7 +7,7 @@ from typing import Any
 from crewmaster.execution.schemas import move_to_description, rewrite_schema
 from crewmaster.tools.models import ToolSchema
 
-__all__ = ["answer_schema", "choice_schema"]
+__all__ = ["answer_schema", "choice_schema", "prompted_schema"]
 
 Schema = dict[str, Any]
 
@@ -22,6 +22,13 @@ _UNSUPPORTED = re.compile(r"\\[A-Za-z0-9]|\(\?[^:]|[*+?}]\?|\[\^")
 def answer_schema(schema: Schema) -> Schema:
     """The schema without what a grammar cannot express. The kernel still checks all of it."""
     return rewrite_schema(schema, _expressible)
+
+
+def prompted_schema(schema: Schema) -> Schema:
+    """The schema as the model reads it. Patterns that the grammar enforces only distract it."""
+    return rewrite_schema(
+        answer_schema(schema), lambda node: {k: v for k, v in node.items() if k != "pattern"}
+    )
 
 
 def choice_schema(tools: Sequence[ToolSchema], answer: Schema | None) -> Schema:
