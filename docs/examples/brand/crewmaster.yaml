@@ -1,0 +1,3 @@
+pipeline: brand:brand_generation
+runtime: local
+blocks: prompts
