@@ -157,7 +157,7 @@ def test_the_port_refuses_anyone_without_its_key():
         for path in ("/v1/chat/completions", "/completion", "/v1/messages", "/tokenize"):
             for headers in ({}, {"Authorization": f"Bearer {other.key}"}):
                 assert client.post(path, json=body, headers=headers).status_code == 401
-        for path in ("/props", "/slots", "/v1/models"):
+        for path in ("/props", "/slots", "/metrics", "/v1/models"):
             assert client.get(path).status_code == 401
         mine = {"Authorization": f"Bearer {server.key}"}
         assert client.post("/v1/chat/completions", json=body, headers=mine).status_code == 200
