@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from crewmaster import AgentConfig, Operation, execute_sync
 from crewmaster.errors import DriverError
 from crewmaster.execution.runtime import RuntimeRequest
 from crewmaster.plugins import load_driver
@@ -100,10 +101,10 @@ async def test_a_cut_reply_says_so(url, kind):
 
 
 @pytest.mark.parametrize("kind", ["chat", "pydantic-ai"])
-async def test_the_servers_grammar_gives_the_output_type(url, kind):
-    request = RuntimeRequest(QUESTION, output_schema=Capital, runtime_hints={"max_tokens": 80})
-    reply = await connect(url, kind).execute(request)
-    assert Capital.model_validate_json(reply.text).city == "Paris"
+def test_an_operation_returns_its_type_through_the_servers_grammar(url, kind):
+    agent = AgentConfig("geographer", runtime_hints={"max_tokens": 80})
+    operation = Operation("capital", Capital, agent=agent, task=QUESTION)
+    assert execute_sync(operation, default_runtime=connect(url, kind)).city == "Paris"
 
 
 async def test_the_server_accepts_the_schema_of_an_awkward_type(url):
