@@ -1,4 +1,161 @@
-"""CrewMaster"""
+"""CrewMaster: declare typed operations, have the whole plan checked, and run it.
 
-from crewmaster.errors import *
-from crewmaster.plugins.hooks import hookimpl
+Names load on first use, so importing the package imports no third-party module and no plugin.
+"""
+
+import logging
+from typing import TYPE_CHECKING
+
+from crewmaster._lazy import lazy_exports
+from crewmaster.errors import (
+    BlockError,
+    BlockNotFoundError,
+    BlockStoreError,
+    BudgetExceededError,
+    ConfigurationError,
+    ContractViolationError,
+    CrewMasterError,
+    DriverError,
+    EngineError,
+    EntryPointRemovedError,
+    ExecutionError,
+    InvalidAnswerError,
+    JournalError,
+    LimitExceededError,
+    ModelCallError,
+    ModelRefusalError,
+    NoAgreementError,
+    OperationSkippedError,
+    OutputTruncatedError,
+    OutputValidationError,
+    PlanBuildError,
+    PluginNotFoundError,
+    Problem,
+    RoundLimitError,
+    RunChangedError,
+    RunLockedError,
+    RunPaused,
+    RunTimeoutError,
+    ToolError,
+    TurnError,
+)
+
+if TYPE_CHECKING:
+    from crewmaster.agents.agent import AgentConfig
+    from crewmaster.agents.context.projector import ContextProjector
+    from crewmaster.agents.context.store import ContextStore
+    from crewmaster.agents.prompts.block import BlockStore, PromptBlock
+    from crewmaster.agents.prompts.engine import PromptEngine
+    from crewmaster.collaboration.protocol import CollaborationProtocol, CollaborationResult
+    from crewmaster.execution.config import Budget, ExecutionConfig, Price, RateLimit
+    from crewmaster.execution.interrupts import Interrupt, Refusal
+    from crewmaster.execution.runtime import (
+        Attachment,
+        Message,
+        RuntimeDriver,
+        RuntimeRequest,
+        RuntimeResponse,
+        RuntimeStreamChunk,
+        TokenUsage,
+        ToolCall,
+    )
+    from crewmaster.operations.operation import All, Operation
+    from crewmaster.operations.plans import ExecutionPlan, resolve_plan
+    from crewmaster.plugins.hooks import hookimpl
+    from crewmaster.runner.api import execute, execute_stream, execute_sync, run
+    from crewmaster.runner.results import RunResult
+    from crewmaster.tools.models import Capability, ToolContext, ToolSchema, ask_person, tool
+
+__all__ = [
+    "AgentConfig",
+    "All",
+    "Attachment",
+    "BlockError",
+    "BlockNotFoundError",
+    "BlockStore",
+    "BlockStoreError",
+    "Budget",
+    "BudgetExceededError",
+    "Capability",
+    "CollaborationProtocol",
+    "CollaborationResult",
+    "ConfigurationError",
+    "ContextProjector",
+    "ContextStore",
+    "ContractViolationError",
+    "CrewMasterError",
+    "DriverError",
+    "EngineError",
+    "EntryPointRemovedError",
+    "ExecutionConfig",
+    "ExecutionError",
+    "ExecutionPlan",
+    "Interrupt",
+    "InvalidAnswerError",
+    "JournalError",
+    "LimitExceededError",
+    "Message",
+    "ModelCallError",
+    "ModelRefusalError",
+    "NoAgreementError",
+    "Operation",
+    "OperationSkippedError",
+    "OutputTruncatedError",
+    "OutputValidationError",
+    "PlanBuildError",
+    "PluginNotFoundError",
+    "Price",
+    "Problem",
+    "PromptBlock",
+    "PromptEngine",
+    "RateLimit",
+    "Refusal",
+    "RoundLimitError",
+    "RunChangedError",
+    "RunLockedError",
+    "RunPaused",
+    "RunResult",
+    "RunTimeoutError",
+    "RuntimeDriver",
+    "RuntimeRequest",
+    "RuntimeResponse",
+    "RuntimeStreamChunk",
+    "TokenUsage",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolSchema",
+    "TurnError",
+    "ask_person",
+    "execute",
+    "execute_stream",
+    "execute_sync",
+    "hookimpl",
+    "resolve_plan",
+    "run",
+    "tool",
+]
+
+logging.getLogger("crewmaster").addHandler(logging.NullHandler())
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "agents.agent": "AgentConfig",
+            "agents.context.projector": "ContextProjector",
+            "agents.context.store": "ContextStore",
+            "agents.prompts.block": "BlockStore PromptBlock",
+            "agents.prompts.engine": "PromptEngine",
+            "collaboration.protocol": "CollaborationProtocol CollaborationResult",
+            "execution.config": "Budget ExecutionConfig Price RateLimit",
+            "execution.interrupts": "Interrupt Refusal",
+            "execution.runtime": "Attachment Message RuntimeDriver RuntimeRequest RuntimeResponse RuntimeStreamChunk TokenUsage ToolCall",
+            "operations.operation": "All Operation",
+            "operations.plans": "ExecutionPlan resolve_plan",
+            "plugins.hooks": "hookimpl",
+            "runner.api": "execute execute_stream execute_sync run",
+            "runner.results": "RunResult",
+            "tools.models": "Capability ToolContext ToolSchema ask_person tool",
+        },
+    )

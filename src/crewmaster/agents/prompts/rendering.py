@@ -1,0 +1,224 @@
+"""Renders blocks in a sandbox: strict about names, and with nothing escaped."""
+
+import copy
+import enum
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType, TracebackType
+from typing import Any, Self
+
+import jinja2
+from jinja2 import nodes
+from jinja2.sandbox import SandboxedEnvironment, SecurityError, modifies_known_mutable
+from pydantic import BaseModel
+
+from crewmaster._values import is_record, readable, well_formed
+from crewmaster.agents.prompts.block import PromptBlock
+from crewmaster.agents.prompts.library import Library
+from crewmaster.errors import BlockError, BlockNotFoundError, CrewMasterError, LimitExceededError
+
+MAX_PROMPT_CHARS = 16 * 2**20
+NAMESPACES = ("ctx", "deps", "cfg")
+
+
+class Rendered(str):
+    """Finished prompt text that knows where it came from."""
+
+    source: str
+
+    def __new__(cls, text: str, source: str = "") -> Self:
+        rendered = super().__new__(cls, text)
+        rendered.source = source
+        return rendered
+
+
+def render(block: PromptBlock, variables: Mapping[str, Any], library: Library) -> Rendered:
+    """A block's text. The variables are never changed, and never rendered a second time."""
+    if "{" not in block.content:
+        return Rendered(well_formed(block.content).strip(), block.id)
+    try:
+        try:
+            text = _generate(block, variables, _Rendering(library))
+        except _MutationAttempt:
+            text = _generate(block, copy.deepcopy(variables), _Rendering(library, on_copy=True))
+    except CrewMasterError:
+        raise
+    except Exception as error:
+        file, line = _template_line(error.__traceback__) or (file_of(block), None)
+        reason = getattr(error, "message", None) or f"{type(error).__name__}: {error}"
+        raise BlockError(f"{reason}.", file=file, line=getattr(error, "lineno", line)) from error
+    return Rendered(well_formed(text).strip(), block.id)
+
+
+def joined(parts: Iterable[str]) -> str:
+    """Parts of a prompt, with a blank line between them."""
+    text = "\n\n".join(part for part in parts if part)
+    _refuse_past_limit(len(text))
+    return text
+
+
+def show(value: Any) -> Any:
+    """How a value is printed: data as JSON, an enum as its value, and the rest as Python does."""
+    if type(value) is str:
+        return value
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, dict | list | tuple | set | frozenset) or is_record(value):
+        return readable(value)
+    return value
+
+
+def file_of(block: PromptBlock) -> str:
+    return block.file or block.id
+
+
+def syntax_tree(block: PromptBlock) -> nodes.Template:
+    """Raises Jinja's `TemplateSyntaxError`. Line numbers are the file's."""
+    return _parse(block.content, block.first_line)
+
+
+def compiled(block: PromptBlock) -> jinja2.Template:
+    return _template(block.content, block.first_line, file_of(block))
+
+
+class _Strict(jinja2.ChainableUndefined, jinja2.StrictUndefined):
+    """Fails on any use, yet lets ``a.b.c is defined`` ask about a whole path."""
+
+    __slots__ = ()
+
+
+class _OrderedSet(frozenset[Any]):
+    """Iterates alike in every process, so that a resumed run renders the same prompt."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(sorted(super().__iter__(), key=readable))
+
+
+class _MutationAttempt(BaseException):
+    """A template reached for `append` or the like. Filters must not be able to swallow this."""
+
+
+@dataclass
+class _Rendering:
+    library: Library
+    on_copy: bool = False
+    included: dict[str, jinja2.Template] = field(default_factory=dict)
+
+
+_current: ContextVar[_Rendering] = ContextVar("crewmaster_rendering")
+
+
+class _Sandbox(SandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if isinstance(obj, BaseModel) and attribute[0] != "_" and attribute in obj.__dict__:
+            value = obj.__dict__[attribute]
+        elif isinstance(obj, Mapping) and attribute in obj:
+            value = obj[attribute]
+        else:
+            value = super().getattr(obj, attribute)
+        return _OrderedSet(value) if type(value) in (set, frozenset) else value
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        value = super().getitem(obj, argument)
+        return _OrderedSet(value) if type(value) in (set, frozenset) else value
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if modifies_known_mutable(obj, attr) and not _current.get().on_copy:
+            raise _MutationAttempt
+        reads_files = isinstance(obj, BaseModel | type) and attr in ("parse_file", "from_path")
+        return not reads_files and super().is_safe_attribute(obj, attr, value)
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
+        hint = f"'{attribute}' is private, and templates may not read it"
+        return self.undefined(hint, name=attribute, obj=obj, exc=SecurityError)
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**" and isinstance(left, int) and isinstance(right, int):
+            _refuse_past_limit(left.bit_length() * right * 64)
+        for repeated, times in ((left, right), (right, left)):
+            if isinstance(repeated, str | list | tuple) and isinstance(times, int):
+                _refuse_past_limit(len(repeated) * times)
+        return super().call_binop(context, operator, left, right)
+
+    def _load_template(self, name: str, globals: Any) -> jinja2.Template:
+        rendering = _current.get()
+        if name not in rendering.included:
+            try:
+                block = rendering.library.resolve(name)
+            except BlockNotFoundError as error:
+                raise jinja2.TemplateNotFound(name, error.reason.rstrip(".")) from None
+            # A Template caches its imports, so one that is shared could leak another run's blocks.
+            code = _code(block.content, block.first_line, file_of(block))
+            rendering.included[name] = jinja2.Template.from_code(self, code, self.globals)
+        return rendering.included[name]
+
+
+@jinja2.pass_eval_context
+def _join(context: Any, value: Any, d: str = "", attribute: str | int | None = None) -> str:
+    if attribute is not None:
+        value = map(jinja2.filters.make_attrgetter(context.environment, attribute), value)
+    return str(d).join(str(show(item)) for item in value)
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    return str(value) if isinstance(value, jinja2.Undefined) else readable(value, indent)
+
+
+sandbox = _Sandbox(undefined=_Strict, finalize=show, optimized=False, extensions=["jinja2.ext.do"])
+sandbox.filters.update(tojson=_to_json, join=_join, string=lambda value: str(show(value)))
+del sandbox.filters["random"], sandbox.globals["lipsum"]  # a run must be replayable
+
+
+@lru_cache(maxsize=2048)
+def _parse(content: str, first_line: int) -> nodes.Template:
+    return sandbox.parse(_in_place(content, first_line))
+
+
+@lru_cache(maxsize=2048)
+def _code(content: str, first_line: int, file: str) -> CodeType:
+    return sandbox.compile(_parse(content, first_line), file, file)
+
+
+@lru_cache(maxsize=2048)
+def _template(content: str, first_line: int, file: str) -> jinja2.Template:
+    return jinja2.Template.from_code(sandbox, _code(content, first_line, file), sandbox.globals)
+
+
+def _in_place(content: str, first_line: int) -> str:
+    """The content behind a comment as long as its frontmatter was."""
+    return content if first_line == 1 else "{#" + "\n" * (first_line - 1) + "#}" + content
+
+
+def _generate(block: PromptBlock, variables: Mapping[str, Any], rendering: _Rendering) -> str:
+    pieces, size = [], 0
+    token = _current.set(rendering)
+    try:
+        for piece in compiled(block).generate(variables):
+            pieces.append(piece)
+            size += len(piece)
+            _refuse_past_limit(size)
+    finally:
+        _current.reset(token)
+    return "".join(pieces)
+
+
+def _refuse_past_limit(size: int) -> None:
+    if size > MAX_PROMPT_CHARS:
+        raise LimitExceededError(
+            "The rendered prompt is over the limit of 16 MiB (MAX_PROMPT_CHARS). "
+            "Pass less data, or split the work with for_each."
+        )
+
+
+def _template_line(traceback: TracebackType | None) -> tuple[str, int] | None:
+    """The innermost place in a template; Jinja rewrites tracebacks to show those."""
+    place = None
+    while traceback is not None:
+        if "__jinja_exception__" in traceback.tb_frame.f_globals:
+            place = traceback.tb_frame.f_code.co_filename, traceback.tb_lineno
+        traceback = traceback.tb_next
+    return place

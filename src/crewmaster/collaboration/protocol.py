@@ -1,0 +1,112 @@
+"""The protocol contract: how several agents produce one operation's result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload, runtime_checkable
+
+from crewmaster.agents.agent import AgentConfig
+from crewmaster.execution.runtime import TokenUsage
+from crewmaster.plugins.catalog import door
+
+if TYPE_CHECKING:
+    from crewmaster_protocol_blackboard import BlackboardConfig, BlackboardProtocol
+    from crewmaster_protocol_consensus import ConsensusConfig, ConsensusProtocol
+    from crewmaster_protocol_debate import DebateConfig, DebateProtocol
+    from crewmaster_protocol_grillme import GrillMeConfig, GrillMeProtocol
+    from crewmaster_protocol_supervisor import SupervisorConfig, SupervisorProtocol
+else:
+    __getattr__ = door(__name__)
+
+__all__ = [
+    "BlackboardConfig",
+    "BlackboardProtocol",
+    "CollaborationContext",
+    "CollaborationProtocol",
+    "CollaborationResult",
+    "ConsensusConfig",
+    "ConsensusProtocol",
+    "Contribution",
+    "DebateConfig",
+    "DebateProtocol",
+    "GrillMeConfig",
+    "GrillMeProtocol",
+    "SupervisorConfig",
+    "SupervisorProtocol",
+]
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """What one agent answered, or why it could not."""
+
+    agent: str
+    output: Any = None
+    key: str = ""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class CollaborationResult(Generic[T]):
+    """A protocol's outcome. The kernel fills in `transcript` and `usage`."""
+
+    output: T
+    stop_reason: str
+    """Such as ``agreement`` or ``max_rounds``."""
+    agreed: bool = False
+    """Whether the protocol reached its goal. Running out of rounds never counts."""
+    rounds: int = 0
+    dissent: Sequence[Contribution] = ()
+    transcript: Sequence[Contribution] = ()
+    usage: TokenUsage = field(default_factory=TokenUsage)
+
+
+class CollaborationContext(Protocol[T_co]):
+    """All that a protocol may do. It uses no clock, randomness or I/O, so that it can resume."""
+
+    @property
+    def produces(self) -> type[T_co]:
+        """The operation's declared type."""
+        ...
+
+    @overload
+    async def ask(
+        self, agent: AgentConfig, task: str, produces: type[Answer], *, key: str = ""
+    ) -> Answer: ...
+    @overload
+    async def ask(self, agent: AgentConfig, task: str, produces: Any, *, key: str = "") -> Any: ...
+    async def ask(self, agent: AgentConfig, task: str, produces: Any, *, key: str = "") -> Any:
+        """One ordinary turn: the agent's identity, the operation's own prompt, and then `task`.
+
+        `task` is text, never a template. `key` tells this turn from the agent's others, such as
+        ``"round-2"``. Turns may run concurrently, through `asyncio.gather`. Raises `TurnError`
+        if the agent gives no usable answer; no other error may be swallowed.
+        """
+        ...
+
+    def render(self, uri: str, /, **values: Any) -> str:
+        """One of the protocol's blocks, or the user's at that URI. `values` join `deps`."""
+        ...
+
+
+@runtime_checkable
+class CollaborationProtocol(Protocol):
+    """Keeps no state between runs. Two attributes are optional.
+
+    `default_blocks` maps URIs such as ``blocks://protocols/NAME/round.j2`` to text. Each block's
+    frontmatter `requires` the ``deps.*`` names that the protocol passes to `render`, so that the
+    plan can check a user's replacement.
+
+    `on_no_agreement` is ``"best"`` or ``"error"``. With the latter, the kernel raises
+    `NoAgreementError` for a result that is not `agreed`.
+    """
+
+    @property
+    def participants(self) -> Sequence[AgentConfig]:
+        """Every agent that may be asked. The first mends a result that fails the checks."""
+        ...
+
+    async def run(self, context: CollaborationContext[T]) -> CollaborationResult[T]: ...

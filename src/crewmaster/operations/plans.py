@@ -1,0 +1,282 @@
+"""Compiles an operation into a plan, and reports everything that is wrong with it at once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar, get_origin
+
+from crewmaster._definition import listed
+from crewmaster._names import nearest, snake_name, type_name
+from crewmaster._values import adapter
+from crewmaster.agents.context.store import ContextStore
+from crewmaster.agents.prompts.library import Library, as_block_store
+from crewmaster.errors import PlanBuildError, Problem
+from crewmaster.execution.config import ExecutionConfig
+from crewmaster.execution.schemas import output_json_schema
+from crewmaster.operations.assembly import plan_assembly
+from crewmaster.operations.casting import Casting, Projections
+from crewmaster.operations.needs import Needs, is_type
+from crewmaster.operations.nodes import PlanInput, PlanNode
+from crewmaster.operations.operation import Operation
+from crewmaster.operations.overrides import Overrides, agents_of, configured_agent
+from crewmaster.operations.snapshot import Restored, take_snapshot
+from crewmaster.operations.sources import (
+    DEFAULT_CONFIG,
+    Sources,
+    by_type,
+    check_argument_order,
+    frozen_store,
+    private_copy,
+)
+from crewmaster.operations.tree import children_first, lay_out, put_in_order, type_key
+from crewmaster.operations.wiring import Wiring
+from crewmaster.tools.registry import ToolProvider
+
+__all__ = [
+    "ExecutionPlan",
+    "PlanInput",
+    "PlanNode",
+    "agents_of",
+    "configured_agent",
+    "resolve_plan",
+]
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class ExecutionPlan(Generic[T_co]):
+    """A checked plan, which any number of runs may share."""
+
+    root: PlanNode
+    nodes: Sequence[PlanNode] = field(repr=False)
+    """The operations that an agent, protocol or function runs, in topological order."""
+    inputs: Sequence[PlanInput]
+    warnings: Sequence[str]
+    sources: Sources = field(repr=False)
+    store: ContextStore = field(repr=False)
+    given: frozenset[Any] = field(repr=False)
+    """The types in `store` that are inputs of the run."""
+    cfg: dict[str, Any] = field(repr=False)
+    library: Library = field(repr=False)
+    projections: Projections = field(repr=False)
+    providers: Sequence[ToolProvider] = field(repr=False)
+    runtimes: Sequence[Any] = field(repr=False)
+    """Each runtime setting that some agent has; None if one has no runtime."""
+
+    def walk(self) -> Iterator[PlanNode]:
+        """Every node in topological order, each composite after its children."""
+        return children_first(self.root)
+
+    def node(self, path: str) -> PlanNode:
+        """Raises `KeyError` for an unknown path."""
+        return self._by_path[path]
+
+    def snapshot(self) -> dict[str, Any]:
+        """What a journal keeps, so that the run can go on with the data that it started with."""
+        projections, blocks = self.projections.by_name, self.library.known
+        return take_snapshot([*self.walk()], self.store, self.given, projections, self.cfg, blocks)
+
+    @cached_property
+    def _by_path(self) -> Mapping[str, PlanNode]:
+        return {node.path: node for node in self.walk()}
+
+
+def resolve_plan(
+    operation: Operation[T],
+    context_store: ContextStore | None = None,
+    block_store: Any = None,
+    default_runtime: Any = None,
+    tool_registry: Any = None,
+    *,
+    inputs: Any = (),
+    config: ExecutionConfig | None = None,
+) -> ExecutionPlan[T]:
+    """Check an operation's wiring and prompts. Calls no model, and starts no server.
+
+    A type that no operation produces is one of the plan's `inputs`. With a `context_store`, it
+    must be in the store, in `inputs`, or in the root operation's own `consumes`.
+
+    Raises `PlanBuildError`, with every problem.
+    """
+    arguments = operation, context_store, block_store, default_runtime
+    check_argument_order("resolve_plan", "block_store, default_runtime", *arguments)
+    sources = Sources(
+        operation,
+        context_store,
+        by_type(inputs),
+        block_store,
+        default_runtime,
+        tool_registry,
+        config or DEFAULT_CONFIG,
+    )
+    return compile_plan(sources, to_run=False)
+
+
+def compile_plan(
+    sources: Sources, *, to_run: bool, snapshot: Mapping[str, Any] | None = None
+) -> ExecutionPlan[Any]:
+    """With `to_run`, every input and runtime must be there. A snapshot beats the live data."""
+    config, problems = sources.config, list[Problem]()
+    nodes = _wire(sources, problems)
+    needed = _needed_inputs(nodes)
+    inputs = settle_lists(sources.inputs, [kind for kind, _, _ in needed])
+    store = frozen_store(sources.context_store(), inputs.items())
+    given, cfg, blocks, projected = set(inputs), private_copy(config.cfg), sources.known_blocks, {}
+    if snapshot is not None:
+        restored = Restored(snapshot, [*store.data, *(kind for kind, _, _ in needed)])
+        store, given, cfg = restored.store(store), restored.given, restored.cfg(cfg)
+        blocks, projected = restored.blocks, restored.projections
+    library = Library(as_block_store(sources.blocks or config.blocks), blocks)
+    projections = Projections(store, projected)
+    casting = Casting(sources, cfg, library, projections, sources.providers(), problems)
+    for node in nodes:
+        casting.cast(node)
+    if snapshot is not None:
+        restored.refuse_changes(nodes)
+    plan_inputs = _as_plan_inputs([*needed, *((kind, n, True) for kind, n in casting.domains)])
+    problems += _misused_resources(nodes, store)
+    if to_run:
+        problems += missing_inputs(plan_inputs, store, nodes) + missing_runtimes(nodes)
+    elif sources.context is not None:
+        declared = {binding.type for binding in nodes[0].inputs}
+        undeclared = [each for each in plan_inputs if each.type not in declared]
+        problems += missing_inputs(undeclared, store, nodes)
+    if problems:
+        raise PlanBuildError(list(dict.fromkeys(problems)))
+    return ExecutionPlan(
+        root=nodes[0],
+        nodes=tuple(node for node in children_first(nodes[0]) if node.does_work),
+        inputs=plan_inputs,
+        warnings=tuple(casting.warnings),
+        sources=sources,
+        store=store,
+        given=frozenset(given),
+        cfg=cfg,
+        library=library,
+        projections=projections,
+        providers=casting.providers,
+        runtimes=tuple(casting.runtimes.values()),
+    )
+
+
+def with_inputs(plan: ExecutionPlan[T], sources: Sources) -> ExecutionPlan[T]:
+    """The plan with one run's inputs, where nothing that it was compiled from has changed."""
+    inputs = settle_lists(sources.inputs, [each.type for each in plan.inputs])
+    store = frozen_store(sources.context_store(), inputs.items())
+    problems = missing_inputs(plan.inputs, store, plan.nodes)
+    problems += missing_runtimes(plan.nodes) if None in plan.runtimes else []
+    if problems:
+        raise PlanBuildError(problems)
+    return replace(plan, sources=sources, store=store, given=frozenset(inputs))
+
+
+def settle_lists(inputs: Mapping[Any, Any], wanted: Sequence[Any]) -> Mapping[Any, Any]:
+    """An empty or mixed list says nothing of its type: it is the one list that is still needed."""
+    open_lists = {kind for kind in wanted if get_origin(kind) is list and kind not in inputs}
+    unplaced = [kind for kind in inputs if list in (kind, get_origin(kind)) and kind not in wanted]
+    if len(open_lists) != 1 or len(unplaced) != 1:
+        return inputs
+    kind = open_lists.pop()
+    try:
+        adapter(kind).validate_python(inputs[unplaced[0]], strict=True)
+    except ValueError:
+        return inputs
+    return {kind if key == unplaced[0] else key: value for key, value in inputs.items()}
+
+
+def missing_inputs(
+    inputs: Sequence[PlanInput], store: ContextStore, nodes: Sequence[PlanNode]
+) -> list[Problem]:
+    problems = []
+    for each in inputs:
+        if each.required and each.type not in store:
+            name = type_name(each.type)
+            message = (
+                f"It needs {name}, and no operation that it can see produces one. Add one, pass "
+                f"inputs=[{name}(...)], or register it in the ContextStore."
+            )
+            others = {type_name(kind) for kind in (*store.data, *(n.output_type for n in nodes))}
+            meant = nearest(name, sorted(others - {name}))
+            problems.append(Problem("missing_input", message, each.consumers[0], suggestion=meant))
+    return problems
+
+
+def missing_runtimes(nodes: Sequence[PlanNode]) -> list[Problem]:
+    agents = {r.agent.name: n.path for n in nodes for r in n.roles.values() if not r.runtimes}
+    advice = "Pass default_runtime, set 'runtime' in the configuration, or give the agent its own."
+    return [
+        Problem("missing_runtime", f"The agent '{name}' has no runtime. {advice}", path)
+        for name, path in agents.items()
+    ]
+
+
+def _wire(sources: Sources, problems: list[Problem]) -> list[PlanNode]:
+    overrides = Overrides(sources.operation, sources.config, problems)
+    nodes = lay_out(sources.operation, overrides.operation, problems)
+    if untyped := [problem for node in nodes for problem in _type_problems(node)]:
+        raise PlanBuildError(problems + untyped)
+    wiring = Wiring(nodes, problems)
+    for node in nodes:
+        Needs(node, wiring, problems).read()
+        node.protocol = overrides.protocol(node)
+    wiring.finish()
+    for node in nodes:
+        operation = node.operation
+        put_in_order(node, problems)
+        if not node.does_work and (not node.children or operation.task or operation.task_blocks):
+            message = "Nobody runs it. Give it an agent, a collaboration or a function."
+            problems.append(Problem("no_worker", message, node.path))
+        elif not node.does_work:
+            node.assembly = plan_assembly(node, wiring, problems)
+    if not sources.is_part:
+        overrides.report_unknown_names(nodes)
+    return nodes
+
+
+def _type_problems(node: PlanNode) -> list[Problem]:
+    operation, message = node.operation, None
+    produces, prompted = operation.produces, node.does_work and not operation.function
+    if not (is_type(produces) or (produces is None and not prompted)):
+        message = f"produces must be a type, such as a Pydantic model or str, not {produces!r}."
+    elif prompted:
+        try:
+            output_json_schema(produces)
+        except Exception as error:
+            cause = str(error).splitlines()[0]
+            message = f"A model cannot produce {type_name(produces)}, which has no schema: {cause}"
+    return [Problem("invalid_type", message, node.path)] if message else []
+
+
+def _needed_inputs(nodes: Sequence[PlanNode]) -> list[tuple[Any, PlanNode, bool]]:
+    return [
+        (type_key(binding.type), node, not binding.has_default)
+        for node in nodes
+        for binding in (*listed(node.items), *node.bindings)
+        if binding.origin == "input"
+    ]
+
+
+def _as_plan_inputs(needed: Sequence[tuple[Any, PlanNode, bool]]) -> tuple[PlanInput, ...]:
+    consumers: dict[Any, dict[str, None]] = defaultdict(dict)
+    required = {kind for kind, _, is_required in needed if is_required}
+    for kind, node, _ in needed:
+        consumers[kind][node.path] = None
+    return tuple(
+        PlanInput(snake_name(kind), kind, tuple(paths), kind in required)
+        for kind, paths in consumers.items()
+    )
+
+
+def _misused_resources(nodes: Sequence[PlanNode], store: ContextStore) -> list[Problem]:
+    advice = "is a live resource, which is never sent to a model. Use it in a tool or a function."
+    return [
+        Problem("resource_in_prompt", f"{type_name(binding.type)} {advice}", node.path)
+        for node in (nodes if store.resources else ())
+        for binding in (node.inputs if node.roles else ())
+        if binding.origin == "input" and binding.type in store.resources
+    ]

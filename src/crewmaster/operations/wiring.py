@@ -1,0 +1,172 @@
+"""Finds the producer of everything that an operation needs."""
+
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from crewmaster._names import nearest, snake_name, type_name, without_none
+from crewmaster.errors import Problem
+from crewmaster.operations.nodes import Binding, PlanNode
+from crewmaster.operations.operation import Operation
+from crewmaster.operations.tree import type_key
+
+Level = tuple[PlanNode, PlanNode | None]
+"""A composite to look in, and its child that holds the consumer; None if it is the consumer."""
+
+
+class Wiring:
+    """Binds in two passes: a chain counts as its last link, so chains must be found first."""
+
+    def __init__(self, nodes: Sequence[PlanNode], problems: list[Problem]) -> None:
+        self._nodes, self._problems = nodes, problems
+        self._producers: dict[tuple[PlanNode, Any], list[PlanNode]] = defaultdict(list)
+        self._named: dict[tuple[PlanNode, str], PlanNode] = {}
+        self._continued: set[PlanNode] = set()
+        self._ends: dict[tuple[PlanNode, Any], list[PlanNode]] = {}
+        self._waiting: list[tuple[PlanNode, Binding, Level, Any]] = []
+        for node in nodes:
+            if node.parent:
+                self._producers[node.parent, type_key(node.output_type)].append(node)
+                self._named[node.parent, node.name] = node
+
+    def by_type(self, node: PlanNode, annotation: Any, *, inside: bool, own_item: bool) -> Binding:
+        """`inside` looks at the node's own children first; `own_item` at its own `for_each`."""
+        key = type_key(annotation)
+        bare = type_key(without_none(key))
+        binding = Binding(bare, optional=bare != key)
+        for level in self._levels(node, inside):
+            holder = level[1]
+            repeats = holder and holder.item_type is not None and (own_item or holder is not node)
+            if holder and repeats and type_key(holder.item_type) == bare:
+                binding.origin, binding.sources = "item", (holder,)
+                return binding
+            for wanted in dict.fromkeys((key, bare)):
+                if candidates := self._candidates(level, wanted, latest=True):
+                    binding.origin, binding.type = "operation", wanted
+                    if holder and type_key(holder.output_type) == wanted:
+                        self._connect(binding, candidates[-1:], holder)
+                    else:
+                        self._waiting.append((node, binding, level, wanted))
+                    return binding
+        return binding
+
+    def every(self, node: PlanNode, annotation: Any, *, inside: bool) -> Binding:
+        key = type_key(annotation)
+        binding = Binding(list[key], "all")  # type: ignore[valid-type]
+        for level in self._levels(node, inside):
+            if candidates := self._candidates(level, key, latest=False):
+                self._connect(binding, candidates, level[1])
+                return binding
+        message = (
+            f"It consumes All[{type_name(key)}], and no operation that it can see produces one."
+        )
+        self._problems.append(Problem("missing_producer", message, node.path))
+        return binding
+
+    def picked(self, node: PlanNode, operation: Operation[Any], *, inside: bool) -> Binding:
+        found = [
+            (match, level[1])
+            for level in self._levels(node, inside)
+            if (match := self._named.get((level[0], operation.name)))
+            and match is not level[1]
+            and match.operation.produces == operation.produces
+        ]
+        if not found:
+            self._problems.append(self._out_of_sight(node, operation))
+            return Binding(operation.produces, "operation", names=(operation.name,))
+        source, holder = next((each for each in found if each[0].operation is operation), found[0])
+        binding = Binding(source.output_type, "operation")
+        self._connect(binding, [source], holder)
+        return binding
+
+    def finish(self) -> None:
+        for node, binding, (composite, holder), wanted in self._waiting:
+            ends = self.chain_ends(composite, wanted)
+            if len(ends) == 1:
+                self._connect(binding, ends, holder)
+                continue
+            names = " and ".join(f"'{each.name}'" for each in ends[:4])
+            more = f" and {len(ends) - 4} more" if len(ends) > 4 else ""
+            message = (
+                f"{type_name(wanted)} is produced by {names}{more}. Put the operation that you "
+                f"mean in consumes, or gather them with All[{type_name(wanted)}]."
+            )
+            self._problems.append(Problem("ambiguous_producer", message, node.path))
+        for node in self._nodes:
+            _name_inputs(node)
+
+    def chain_ends(self, composite: PlanNode, key: Any) -> list[PlanNode]:
+        """The children that produce a type, less those that another one carries on from."""
+        if (composite, key) not in self._ends:
+            producers = self._producers.get((composite, key), [])
+            self._ends[composite, key] = [n for n in producers if n not in self._continued]
+        return self._ends[composite, key]
+
+    def child(self, composite: PlanNode, name: str) -> PlanNode | None:
+        return self._named.get((composite, name))
+
+    @staticmethod
+    def _levels(node: PlanNode, inside: bool) -> Iterator[Level]:
+        if inside and node.children:
+            yield node, None
+        while node.parent:
+            yield node.parent, node
+            node = node.parent
+        yield node, node  # the root has no siblings, but it may have an item
+
+    def _candidates(self, level: Level, key: Any, *, latest: bool) -> list[PlanNode]:
+        composite, holder = level
+        producers = [] if composite is holder else self._producers.get((composite, key), [])
+        if producers and holder and type_key(holder.output_type) == key:
+            end = bisect.bisect_left(producers, holder.index, key=lambda node: node.index)
+            return producers[max(end - 1, 0) if latest else 0 : end]
+        return producers
+
+    def _connect(self, binding: Binding, sources: list[PlanNode], holder: PlanNode | None) -> None:
+        binding.sources = tuple(sources)
+        if holder:
+            holder.waits_for.update(dict.fromkeys(sources))
+            if type_key(holder.output_type) == type_key(sources[0].output_type):
+                self._continued.update(sources)
+
+    def _out_of_sight(self, node: PlanNode, operation: Operation[Any]) -> Problem:
+        name = operation.name
+        if hidden := next((each for each in self._nodes if each.operation is operation), None):
+            message = (
+                f"It cannot use '{hidden.path}': an operation sees its siblings and those of the "
+                "composites around it, and of a composite only the result."
+            )
+            return Problem("missing_producer", message, node.path)
+        message = f"It names the operation '{name}', which is not in this plan. Add it."
+        meant = nearest(name, (each.name for each in self._nodes if each.name != name))
+        return Problem("missing_producer", message, node.path, suggestion=meant)
+
+
+def _name_inputs(node: PlanNode) -> None:
+    """Each input goes by its producer's name and, where that is unambiguous, by its type's."""
+    once: dict[object, Binding] = {}
+    for each in node.inputs:
+        first = once.setdefault((each.origin, each.sources or each.type), each)
+        first.names = (*first.names, *each.names)
+    node.inputs = list(once.values())
+    own = {each: each.sources[0].name for each in node.inputs if _is_named(each)}
+    taken = Counter(own.values())
+    by_type = {each: _type_alias(each) for each in node.inputs}
+    taken.update(alias for each, alias in by_type.items() if alias != own.get(each))
+    used: set[str] = set()
+    for binding in node.inputs:
+        names = [*binding.names, *([own[binding]] if binding in own else [])]
+        if taken[by_type[binding]] == 1 or not names:
+            names.append(by_type[binding])
+        unique = [name for name in dict.fromkeys(names) if name not in used]
+        binding.names = tuple(unique or [f"{names[0]}_{len(used) + 1}"])
+        used.update(binding.names)
+
+
+def _is_named(binding: Binding) -> bool:
+    return binding.origin == "operation" and bool(binding.sources)
+
+
+def _type_alias(binding: Binding) -> str:
+    return snake_name(type_key(without_none(binding.type)))

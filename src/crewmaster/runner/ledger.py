@@ -1,0 +1,57 @@
+"""Counts what a run has spent, and holds it to its budget."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from crewmaster.errors import BudgetExceededError
+from crewmaster.execution.config import Budget
+from crewmaster.execution.journal import Record
+from crewmaster.execution.runtime import TokenUsage
+
+
+@dataclass
+class Spending:
+    """What counts against a budget. Calls in flight do, and estimates for unreported usage."""
+
+    calls: int = 0
+    tokens: int = 0
+    money: float = 0.0
+
+    def add(self, other: "Spending") -> None:
+        self.calls += other.calls
+        self.tokens += other.tokens
+        self.money += other.money
+
+    def refuse_past(self, budget: Budget) -> None:
+        for name in ("calls", "tokens", "money"):
+            limit, spent = getattr(budget, name), getattr(self, name)
+            if limit is not None and spent >= limit:
+                raise BudgetExceededError(
+                    f"The budget is spent: {name} stands at {spent:g}, and budget.{name} is "
+                    f"{limit:g}. Raise it; with a journal, the same run_id goes on from here."
+                )
+
+
+class Ledger:
+    def __init__(self, budget: Budget | None, stored: Iterable[Record] = ()) -> None:
+        self.budget = budget
+        self.spent = Spending()
+        self.usages: list[TokenUsage] = []
+        for record in _paid_calls(stored):
+            self.usages.append(TokenUsage(**record.data["value"]["token_usage"]))
+            self.spent.add(Spending(1, *record.data["charged"]))
+
+    async def change(self, amount: Spending, *, if_within_budget: bool = False) -> None:
+        """Add to what is spent. An engine overrides this to count across its workers."""
+        if if_within_budget and self.budget:
+            self.spent.refuse_past(self.budget)
+        self.spent.add(amount)
+
+
+def usage_of(records: Iterable[Record]) -> TokenUsage:
+    """What the model calls in these records used, withdrawn ones included."""
+    return TokenUsage.total(Ledger(None, records).usages)
+
+
+def _paid_calls(records: Iterable[Record]) -> Iterable[Record]:
+    return (record for record in records if record.kind == "model" and record.status == "done")

@@ -1,0 +1,152 @@
+"""Finds the answer in a reply, and validates it against the declared type. Nothing is repaired."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
+
+from crewmaster._names import union_members
+from crewmaster._values import adapter
+from crewmaster.execution.schemas import WRAPPER_KEY, wrapper_of
+from crewmaster.tools.validation import pydantic_errors
+
+_THINKING = re.compile(r"\s*<(think|thinking|reasoning)>")
+_WHOLE_FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n?")
+_OPENING = re.compile(r'\{\s*["}]|\[\s*[-\d"{\[\]tfn]|</think>|```')
+_TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[{}\[\]]|```')
+_MOST_CANDIDATES = 64
+_SMALL = 2048
+
+
+class InvalidOutput(Exception):
+    def __init__(self, problems: list[str]) -> None:
+        self.problems = problems
+
+
+def parse_output(text: str, produces: Any) -> Any:
+    """The raw text is tried first; then JSON after reasoning, in a fence or among sentences."""
+    if produces is str:
+        return text
+    try:
+        return _validate(text, produces)
+    except ValidationError as error:
+        if not _is_syntax(error):
+            raise InvalidOutput(pydantic_errors(error)) from None
+        best, size = pydantic_errors(error), 0
+    for candidate in _candidates(_after_thinking(text), wrapper_of(produces) is not None):
+        try:
+            return _validate(candidate, produces)
+        except ValidationError as error:
+            if len(candidate) > size and candidate[0] != '"':
+                best, size = pydantic_errors(error), len(candidate)
+    raise InvalidOutput(best)
+
+
+def _validate(text: str, produces: Any) -> Any:
+    wrapper = wrapper_of(produces)
+    if wrapper is not None and _is_wrapped(text):
+        return getattr(wrapper.model_validate_json(text, by_name=True), WRAPPER_KEY)
+    return adapter(produces).validate_json(text, by_name=True)
+
+
+def _is_wrapped(text: str) -> bool:
+    try:
+        data = from_json(text)
+    except ValueError:
+        return False
+    return isinstance(data, dict) and list(data) == [WRAPPER_KEY]
+
+
+def _is_syntax(error: ValidationError) -> bool:
+    first = error.errors(include_input=False, include_url=False)[0]
+    return first["type"] == "json_invalid" and not first["loc"]
+
+
+def _after_thinking(text: str) -> str:
+    if opening := _THINKING.match(text):
+        return text.partition(f"</{opening[1]}>")[2].strip()
+    return text.strip()
+
+
+def _candidates(text: str, may_be_scalar: bool) -> Iterator[str]:
+    """Likeliest first: fenced before loose, and of equals the later, as answers follow examples."""
+    spans = sorted(reversed(_spans(text)), key=lambda span: not span[1])
+    yield from (span for span, _ in spans[:_MOST_CANDIDATES] if may_be_scalar or span[0] == "{")
+    if fence := _WHOLE_FENCE.match(text):
+        text = text[fence.end() :].removesuffix("```").strip()
+    if text and may_be_scalar and not spans:
+        yield text
+        yield to_json(text).decode()  # a bare word, for an enum or a Literal
+
+
+def _spans(text: str) -> list[tuple[str, bool]]:
+    """Each outermost bracketed span, and whether it is in a fence. One pass over the text."""
+    spans: list[tuple[str, bool]] = []
+    position, fenced = 0, False
+    while opening := _OPENING.search(text, position):
+        position = opening.end()
+        if opening[0] == "</think>":  # some models leave the opening tag to their template
+            spans, fenced = [], False
+        elif opening[0] == "```":
+            fenced = not fenced
+        else:
+            position = _span_end(text, opening.start())
+            spans.append((text[opening.start() : position], fenced))
+    return spans
+
+
+def _span_end(text: str, start: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        if token[0] == "```":
+            return token.start()
+        depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+        if depth == 0:
+            return token.end()
+    return len(text)
+
+
+class PartialOutput:
+    """The typed output so far. Parses are spaced out as the text grows, so the total is linear."""
+
+    def __init__(self, produces: Any) -> None:
+        self._produces = produces
+        self._pieces: list[str] = []
+        self._size = self._due = 0
+        self._last: Any = None
+
+    def add(self, delta: str) -> Any:
+        """A newer sketch of the output, or None. It is not validated, and fields may be unset."""
+        self._pieces.append(delta)
+        self._size += len(delta)
+        if self._size < self._due:
+            return None
+        self._due = self._size if self._size < _SMALL else self._size + self._size // 8
+        self._pieces = ["".join(self._pieces)]
+        text = _after_thinking(self._pieces[0])
+        if not (opening := re.search(r"[{\[]", text)):
+            return None
+        try:
+            data = from_json(text[opening.start() :], allow_partial="trailing-strings")
+        except ValueError:
+            return None
+        if wrapper_of(self._produces) and isinstance(data, dict):
+            data = data.get(WRAPPER_KEY)
+        if data in (self._last, None, {}):
+            return None
+        self._last = data
+        return _sketch(data, self._produces)
+
+
+def _sketch(data: Any, annotation: Any) -> Any:
+    kinds = [kind for kind in union_members(annotation) if kind is not type(None)]
+    kind = kinds[0] if len(kinds) == 1 else Any
+    if isinstance(data, list) and get_origin(kind) is list:
+        return [_sketch(item, get_args(kind)[0]) for item in data]
+    if isinstance(data, dict) and isinstance(kind, type) and issubclass(kind, BaseModel):
+        fields = {field.alias or name: (name, field) for name, field in kind.model_fields.items()}
+        known = [(*fields[key], value) for key, value in data.items() if key in fields]
+        return kind.model_construct(**{n: _sketch(v, f.annotation) for n, f, v in known})
+    return data

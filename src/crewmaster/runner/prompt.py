@@ -1,0 +1,103 @@
+"""Puts together what one agent is told, from its blocks and the values of its step."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from crewmaster._definition import Definition
+from crewmaster._values import is_record, readable, well_formed
+from crewmaster.agents.prompts.rendering import Rendered, joined, render
+from crewmaster.execution.runtime import Attachment, Message
+from crewmaster.operations.nodes import Binding, Role
+from crewmaster.runner.site import Site
+
+
+class Exchange(Definition):
+    """An input that makes a turn part of a conversation. All of it is text, never a template."""
+
+    instructions: str = ""
+    history: tuple[Message, ...] = ()
+    message: str = ""
+    attachments: tuple[Attachment, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    identity: Sequence[Rendered]
+    task: Sequence[Rendered]
+    variables: dict[str, Any]
+    attachments: Sequence[Attachment] = ()
+    history: Sequence[Message] = ()
+
+    def texts(self) -> tuple[str, str]:
+        """The identity, and the whole prompt. An identity alone is sent as the user's message."""
+        identity, task = joined(self.identity), joined(self.task)
+        return identity if task or self.history else "", joined([identity, task])
+
+    def parts(self) -> list[dict[str, str]]:
+        sections = (("identity", self.identity), ("task", self.task))
+        return [
+            {"section": section, "source": part.source, "text": str(part)}
+            for section, parts in sections
+            for part in parts
+            if part
+        ]
+
+
+def variables_of(site: Site, role: Role) -> dict[str, Any]:
+    deps = {name: site.value(each) for each in site.step.node.inputs for name in each.names}
+    return {"ctx": role.ctx, "deps": deps, "cfg": site.plan.cfg}
+
+
+def write_prompt(site: Site, role: Role, extra: Sequence[Rendered] = ()) -> Prompt:
+    """`extra` follows the operation's own task."""
+    variables, library = variables_of(site, role), site.plan.library
+    identity = [render(block, variables, library) for block in role.identity]
+    task = [render(block, variables, library) for block in role.task]
+    shown = [each for each in site.step.node.inputs if _may_be_sent(site, each)]
+    attachments = [found for each in shown for found in _attachments(site.value(each))]
+    for binding in role.unmentioned:
+        value = site.value(binding)
+        if isinstance(value, Exchange):
+            return _conversation(value, [*identity, *task], variables)
+        if binding in shown and value is not None:
+            name = binding.names[0]
+            task.append(Rendered(f"{name}:\n{readable(value)}", f"deps.{name}"))
+    return Prompt(identity, [*task, *extra], variables, attachments)
+
+
+def _conversation(
+    exchange: Exchange, identity: list[Rendered], variables: dict[str, Any]
+) -> Prompt:
+    identity.append(Rendered(well_formed(exchange.instructions), "instructions"))
+    text, attachments = well_formed(exchange.message), exchange.attachments
+    if not exchange.history:
+        return Prompt(identity, [Rendered(text, "message")], variables, attachments)
+    latest = Message(role="user", content=text, attachments=attachments)
+    return Prompt(identity, [], variables, history=[*exchange.history, latest])
+
+
+def _may_be_sent(site: Site, binding: Binding) -> bool:
+    """Data that is merely in the `ContextStore` reaches a model only where a block shows it."""
+    return not binding.ambient and (binding.origin != "input" or binding.type in site.plan.given)
+
+
+def _attachments(value: Any) -> Iterator[Attachment]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str | int | float | None | Exchange):
+            continue
+        if isinstance(value, Attachment):
+            yield value
+        elif isinstance(value, BaseModel):
+            pending.extend(reversed(value.__dict__.values()))
+        elif isinstance(value, Mapping):
+            pending.extend(reversed(list(value.values())))
+        elif isinstance(value, list | tuple):
+            pending.extend(reversed(value))
+        elif is_record(value):
+            pending.extend(getattr(value, f.name) for f in reversed(dataclasses.fields(value)))

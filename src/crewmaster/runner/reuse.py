@@ -1,0 +1,98 @@
+"""Finds an earlier result of the very same work, and says why if there is none."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from crewmaster._values import digest, plain
+from crewmaster.errors import ExecutionError
+from crewmaster.operations.overrides import addresses
+from crewmaster.runner.seam import Effect
+from crewmaster.runner.site import Site
+
+_INDEX = re.compile(r"\[\d+\]")
+
+
+class WouldRun(ExecutionError):
+    """In a preview, stands in for work that has no earlier result. The message is the reason."""
+
+
+class Memo:
+    """The identity of one turn's or function's work: where it stands, and all that it rests on."""
+
+    def __init__(
+        self, site: Site, path: str, parts: Mapping[str, Any], obstacle: str | None
+    ) -> None:
+        step, operation = site.step, site.step.node.operation
+        self._site, self._path = site, path
+        self._obstacle = {True: None, False: "it is not reusable", None: obstacle}[
+            operation.reusable
+        ]
+        inputs = [
+            plain(site.value(each))
+            for each in step.node.inputs
+            if not each.ambient and (each.origin != "input" or each.type in site.plan.store.data)
+        ]
+        self._parts = {name: digest(part) for name, part in {"inputs": inputs, **parts}.items()}
+        self.slot = digest(site.seam.config.scope, step.slot, path.removeprefix(step.path))
+        self.key = digest(self._parts)
+
+    def record_fields(self, answer: Any, **data: Any) -> dict[str, Any]:
+        """What makes a record findable by `recall`."""
+        if self._obstacle:
+            return {"data": data}
+        data = {**data, "answer": answer, "parts": self._parts}
+        return {"slot": self.slot, "key": self.key, "data": data}
+
+    async def recall(self) -> list[Any]:
+        """The earlier answer in a list, or an empty list."""
+        seam = self._site.seam
+        obstacle = self._obstacle or ("it is forced" if self._is_forced() else None)
+        if seam.previewing:
+            return await self._find() if not obstacle else self.would_run(obstacle)
+        effect = Effect("recall", f"{self._path}#recall", self._path, asked=lambda: self.key)
+        if earlier := seam.stored("recall", effect.path):  # a resumed run decides as it did before
+            return list(earlier.data["value"]) if earlier.key == digest(self.key) else []
+        has_begun = seam.stored("turn", self._path) or seam.stored("function", self._path)
+        if obstacle or has_begun or not seam.config.reuse:
+            return []
+        return await seam.perform(effect, self._find)
+
+    def would_run(self, reason: str) -> list[Any]:
+        if self._site.seam.previewing:
+            raise WouldRun(reason)
+        return []
+
+    async def _find(self) -> list[Any]:
+        journal = self._site.seam.journal
+        assert journal is not None
+        if record := await journal.recall(self.slot, self.key):
+            return [record.data["answer"]]
+        if not self._site.seam.previewing:
+            return []
+        if not (last := await journal.recall(self.slot)):
+            return self.would_run("it has no earlier result")
+        changed = [
+            name for name, part in self._parts.items() if last.data["parts"].get(name) != part
+        ]
+        return self.would_run(f"its {' and '.join(changed)} changed")
+
+    def _is_forced(self) -> bool:
+        forced, node = set(self._site.seam.config.force), self._site.step.node
+        steps = _INDEX.sub("", self._site.step.path).split("/") if forced else []
+        names = [re.split("[#~@]", step)[0] for step in steps]
+        places = ["/".join(names[: depth + 1]) for depth in range(len(names))]
+        places += [node.path, self._site.step.path]
+        return any(forced.intersection(addresses(place)) for place in places)
+
+
+def code_of(function: Callable[..., Any]) -> Any:
+    """What tells one version of a function from the next."""
+    inner = getattr(function, "func", function)
+    bound = plain([getattr(function, "args", ()), getattr(function, "keywords", {})])
+    try:
+        return inspect.getsource(inner), bound
+    except (OSError, TypeError):
+        code = getattr(inner, "__code__", None)
+        return code and (code.co_code.hex(), plain(code.co_consts), code.co_names), bound
