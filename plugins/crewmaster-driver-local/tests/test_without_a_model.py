@@ -107,13 +107,19 @@ def test_a_pattern_is_spelt_out_or_left_to_the_kernel(pattern, kept):
 
 def test_roles_alternate_and_tools_are_described():
     history = [
-        Message("assistant", tool_calls=[ToolCall("a", "add", {"x": 1}), ToolCall("b", "add")]),
-        Message("tool", "17", name="add"),
+        Message(
+            "assistant", "On it.", tool_calls=[ToolCall("a", "add", {"x": 1}), ToolCall("b", "add")]
+        ),
+        Message("tool", "17", name="add", tool_call_id="a"),
         Message("tool", "x is missing", name="add", is_error=True),
     ]
     body = chat_body(WITH_TOOLS.model_copy(update={"conversation_history": history}))
     assert [each["role"] for each in body["messages"]] == ["user", "assistant", "user"]
-    for part in ("returned: 17", "failed: x is missing", "add: Adds numbers."):
+    for part in (
+        'Result of add({"x":1}): 17',
+        "Error from add({}): x is missing",
+        "add: Adds numbers.",
+    ):
         assert part in body["messages"][-1]["content"]
 
 

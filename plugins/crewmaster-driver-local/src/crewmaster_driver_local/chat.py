@@ -7,6 +7,7 @@ schema. That works with any template.
 import itertools
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from crewmaster.errors import DriverError
@@ -33,7 +34,9 @@ def chat_body(request: RuntimeRequest) -> dict[str, Any]:
         schema, guidance = choice_schema(request.tools, schema), _tool_guidance(request)
     elif schema is not None:
         schema, guidance = answer_schema(schema), schema_instruction(prompted_schema(schema))
-    turns = [_turn(message) for message in request.messages]
+    turns = list(_turns(request.messages))
+    if request.conversation_history and request.conversation_history[-1].role == "tool":
+        turns.append(("user", "Answer from the results above, in your own words."))
     body: dict[str, Any] = {
         "messages": _merged([*turns, ("user", guidance)] if guidance else turns)
     }
@@ -80,20 +83,22 @@ def _tool_guidance(request: RuntimeRequest) -> str:
     )
 
 
-def _turn(message: Message) -> tuple[str, str]:
-    if message.attachments:
-        raise DriverError(
-            "The local driver reads text only. Use a runtime that takes attachments, or pass "
-            "the document's text."
-        )
-    if message.role == "tool":
-        outcome = "failed" if message.is_error else "returned"
-        return "user", f"The tool {message.name or ''} {outcome}: {message.content}"
-    # Earlier calls are told in words: shown as JSON, a small model copies them for its answer.
-    calls = [
-        f"I used {call.name} with {readable(call.arguments, None)}." for call in message.tool_calls
-    ]
-    return message.role, "\n".join(filter(None, [message.content, *calls]))
+def _turns(messages: list[Message]) -> Iterator[tuple[str, str]]:
+    """A call is told with its result. Shown as the model's own turn, it is copied as the answer."""
+    arguments: dict[str | None, Any] = {}
+    for message in messages:
+        if message.attachments:
+            raise DriverError(
+                "The local driver reads text only. Use a runtime that takes attachments, or pass "
+                "the document's text."
+            )
+        arguments.update({call.id: call.arguments for call in message.tool_calls})
+        if message.role == "tool":
+            given = readable(arguments.get(message.tool_call_id, {}), None)
+            outcome = "Error from" if message.is_error else "Result of"
+            yield "user", f"{outcome} {message.name}({given}): {message.content}"
+        elif message.content or not message.tool_calls:
+            yield message.role, message.content
 
 
 def _merged(turns: list[tuple[str, str]]) -> list[dict[str, str]]:
