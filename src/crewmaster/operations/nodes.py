@@ -12,7 +12,7 @@ from crewmaster.collaboration.protocol import CollaborationProtocol
 from crewmaster.operations.operation import Operation
 from crewmaster.tools.signature import Parameter
 
-__all__ = ["PlanInput", "PlanNode"]
+__all__ = ["Binding", "PlanInput", "PlanNode"]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from crewmaster.errors import BudgetExceededError
 from crewmaster.execution.config import Budget
 from crewmaster.execution.journal import Record
+from crewmaster.execution.records import paid_calls
 from crewmaster.execution.runtime import TokenUsage
 
 
@@ -37,7 +38,7 @@ class Ledger:
         self.budget = budget
         self.spent = Spending()
         self.usages: list[TokenUsage] = []
-        for record in _paid_calls(stored):
+        for record in paid_calls(stored):
             self.usages.append(TokenUsage(**record.data["value"]["token_usage"]))
             self.spent.add(Spending(1, *record.data["charged"]))
 
@@ -46,12 +47,3 @@ class Ledger:
         if if_within_budget and self.budget:
             self.spent.refuse_past(self.budget)
         self.spent.add(amount)
-
-
-def usage_of(records: Iterable[Record]) -> TokenUsage:
-    """What the model calls in these records used, withdrawn ones included."""
-    return TokenUsage.total(Ledger(None, records).usages)
-
-
-def _paid_calls(records: Iterable[Record]) -> Iterable[Record]:
-    return (record for record in records if record.kind == "model" and record.status == "done")

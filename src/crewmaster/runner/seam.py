@@ -24,6 +24,7 @@ from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Journal, Record, RecordKind, RecordStatus
 from crewmaster.execution.observer import Observer, notify
+from crewmaster.execution.records import latest, open_interrupts
 from crewmaster.runner.ledger import Ledger
 
 logger = logging.getLogger("crewmaster")
@@ -70,7 +71,7 @@ class Seam:
         self.recording = journal is not None or bool(observers)
         self.previewing = False
         """Set to learn what would run: no model, tool or function is called, and nothing stored."""
-        self._stored = {(record.kind, record.path): record for record in stored}
+        self._stored = latest(stored)
         self._observers = observers
         self._context = contextvars.copy_context() if observers else None
         self._notes: list[Record] = []
@@ -226,14 +227,3 @@ def describe_failure(error: BaseException) -> tuple[RecordStatus, dict[str, Any]
     code = getattr(error, "code", None)
     details = {"error": redact(well_formed(str(message)))}
     return "failed", details | {"code": code if isinstance(code, str) else "execution"}
-
-
-def open_interrupts(records: Iterable[Record]) -> list[Interrupt]:
-    """The interrupts in a run's records that have no answer yet."""
-    asked, answered = {}, set()
-    for record in records:
-        if record.kind == "interrupt":
-            asked[record.path] = record.data
-        elif record.kind == "answer":
-            answered.add(record.path)
-    return [Interrupt(**data) for key, data in asked.items() if key not in answered]

@@ -1,0 +1,1 @@
+"""Conversations with one agent or with several, on the ordinary turn."""

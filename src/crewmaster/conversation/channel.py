@@ -1,0 +1,128 @@
+"""A message to several agents, each of which answers in turn or stays silent."""
+
+import re
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from crewmaster._definition import Definition
+from crewmaster._names import did_you_mean
+from crewmaster._values import readable
+from crewmaster.agents.agent import AgentConfig
+from crewmaster.agents.context.store import ContextStore
+from crewmaster.conversation.exchange import Typing, chunks_then_outcome, exchange_order
+from crewmaster.errors import ConfigurationError
+from crewmaster.execution.config import ExecutionConfig
+from crewmaster.runner.lifecycle import Order
+from crewmaster.runner.prompt import Exchange
+from crewmaster.runner.results import output_of
+from crewmaster.runner.site import current_caller
+
+__all__ = ["ChannelAgentMessage", "ChannelDelta", "Silent", "channel_dispatch"]
+
+
+class ChannelDelta(Definition):
+    """More of the message that an agent is writing. With `restart`, its text so far is void."""
+
+    agent_name: str = Field(kw_only=False)
+    content: str = Field(kw_only=False)
+    restart: bool = False
+
+
+class ChannelAgentMessage(Definition):
+    agent_name: str = Field(kw_only=False)
+    content: str = Field(kw_only=False)
+
+
+class Silent(Definition):
+    agent_name: str = Field(kw_only=False)
+
+
+class Choice(BaseModel):
+    """Whether you speak in the channel, and what you say."""
+
+    speak: bool = Field(description="False if you have nothing useful to add.")
+    message: str = Field(default="", description="What you say, if you speak.")
+
+
+class Reply(BaseModel):
+    """What you say in the channel. You were addressed by name, so you must answer."""
+
+    message: str = Field(min_length=1)
+
+
+async def channel_dispatch(
+    message: str,
+    agent_order: Sequence[str | AgentConfig],
+    agents: Mapping[str, AgentConfig] | Sequence[AgentConfig],
+    shared_context: Any = None,
+    context_store: ContextStore | None = None,
+    runtime: Any = None,
+    *,
+    block_store: Any = None,
+    tool_registry: Any = None,
+    stream: bool = False,
+    config: ExecutionConfig | None = None,
+) -> AsyncGenerator[ChannelDelta | ChannelAgentMessage | Silent, None]:
+    """Give each agent its turn, in order. It sees the replies before its own, with their authors.
+
+    An agent that the message or an earlier reply calls ``@name`` must answer. `shared_context`,
+    such as the channel's earlier messages, is shown to all. With `stream`, `ChannelDelta`s come
+    before each message.
+    """
+    members = _members(agent_order, agents)
+    posts = [{"from": "the person", "message": message}]
+
+    def order_of(position: int) -> Order:
+        name, agent = members[position]
+        mention = re.compile(rf"(?<![\w@])@{re.escape(name)}(?![\w-])", re.IGNORECASE)
+        seen = {"you": name, "members": [name for name, _ in members], "channel": posts}
+        seen = seen if shared_context is None else {"shared_context": shared_context, **seen}
+        return exchange_order(
+            agent,
+            Exchange(message=readable(seen)),
+            Reply if any(mention.search(post["message"]) for post in posts) else Choice,
+            context=context_store,
+            runtime=runtime,
+            blocks=block_store,
+            tools=tool_registry,
+            config=_for_position(config, position),
+        )
+
+    if current_caller() is None:  # so that a mistake in the last agent costs no call
+        for position in range(1, len(members)):
+            await order_of(position).compiled(None)
+    for position, (name, _) in enumerate(members):
+        typing = Typing()
+        async with aclosing(chunks_then_outcome(order_of(position), stream=stream)) as events:
+            async for event in events:
+                if isinstance(event, tuple):
+                    reply = output_of(event[0], event[1].root)
+                elif getattr(event.output, "speak", True) and (more := typing.follow(event)):
+                    yield ChannelDelta(name, more[0], restart=more[1])
+        text = reply.message if getattr(reply, "speak", True) and reply.message.strip() else ""
+        if stream and (more := typing.catch_up(text)):
+            yield ChannelDelta(name, more[0], restart=more[1])
+        posts += [{"from": name, "message": text}] if text else []
+        yield ChannelAgentMessage(name, text) if text else Silent(name)
+
+
+def _members(
+    order: Sequence[str | AgentConfig], agents: Mapping[str, AgentConfig] | Sequence[AgentConfig]
+) -> list[tuple[str, AgentConfig]]:
+    known = agents if isinstance(agents, Mapping) else {agent.name: agent for agent in agents}
+    for name in order:
+        if isinstance(name, str) and name not in known:
+            raise ConfigurationError(
+                f"There is no agent named '{name}'.{did_you_mean(name, known)}"
+            )
+    return [(each, known[each]) if isinstance(each, str) else (each.name, each) for each in order]
+
+
+def _for_position(config: ExecutionConfig | None, position: int) -> ExecutionConfig | None:
+    """Each agent's turn is a run of its own."""
+    if config is None or config.run_id is None:
+        return config
+    return config.replace(run_id=f"{config.run_id}.{position}")
