@@ -1,0 +1,53 @@
+"""Reads what people type in a cell or a heading."""
+
+import json
+import math
+import re
+from typing import Any
+
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_COMMA_GROUPS = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+")
+_GROUP_MARK = re.compile(r"(?<=\d)[\s'](?=\d{3}(?!\d))")
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def column_name(heading: object) -> str:
+    """`Expected Label`, `expectedLabel` and `EXPECTED-LABEL` are all `expected_label`."""
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", str(heading)).casefold()
+    return re.sub(r"[^\w.]+", "_", words).strip("_.")
+
+
+def number(value: Any) -> int | float:
+    """Raises `ValueError` for anything that is not plainly one number."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+        return value
+    text = _GROUP_MARK.sub("", str(value).strip().replace("−", "-"))
+    if _AMBIGUOUS.fullmatch(text):
+        readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+        raise ValueError(f"{value!r} may be {readings}. Write one of those.")
+    if _COMMA_GROUPS.fullmatch(text):
+        text = text.replace(",", "")
+    elif _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(".", "").replace(",", ".")
+    if not _PLAIN.fullmatch(text):
+        raise ValueError(f"{value!r} is not a number.")
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def truth(value: Any) -> bool:
+    try:
+        return _TRUTHS[str(value).strip().lower()]
+    except KeyError:
+        raise ValueError(f"{value!r} is neither true nor false.") from None
+
+
+def structured(value: Any) -> Any:
+    """The list or object that a cell holds as JSON; anything else as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        try:
+            return json.loads(value)
+        except ValueError:
+            return value
+    return value

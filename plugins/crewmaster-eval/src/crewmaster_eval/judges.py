@@ -1,0 +1,66 @@
+"""A scorer that is an ordinary operation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from crewmaster import ConfigurationError, ExecutionConfig, Operation, TokenUsage
+from crewmaster.operations.plans import agents_of
+from crewmaster.plugins import Definition, plain, type_name
+from crewmaster_eval.inputs import fields_of
+from crewmaster_eval.trials import Contender, Sitting, Trial
+
+
+class Submission(BaseModel):
+    """What a judge consumes. It does not say which variant gave the output."""
+
+    case: dict[str, Any]
+    """The case's columns, `expected` among them."""
+    output: Any
+    tools: list[str]
+
+
+class Judge(Definition):
+    """The operation gives a bool, a number from 0 to `out_of`, or a model with such a `score`."""
+
+    operation: Operation[Any]
+    out_of: int = 1
+    runtime: Any = None
+    """In place of the review's default runtime. A variant never changes the judge."""
+    name: str | None = None
+
+
+class SeatedJudge:
+    """A judge whose plan is checked."""
+
+    def __init__(self, judge: Judge, config: ExecutionConfig) -> None:
+        operation, self._out_of = judge.operation, judge.out_of
+        own = agents_of(operation)
+        config = config.replace(
+            operations={},
+            agents={name: each for name, each in config.agents.items() if name in own},
+            runtime=judge.runtime or config.runtime,
+        )
+        self._contender = Contender(operation.name, operation, config)
+        plan = self._contender.plan
+        if Submission not in [each.type for each in plan.inputs]:
+            raise ConfigurationError(f"The judge '{operation.name}' must consume Submission.")
+        if (fields := fields_of(plan.root.output_type)) and "score" not in fields:
+            produces = type_name(plan.root.output_type)
+            raise ConfigurationError(f"A judge's {produces} needs a field called 'score'.")
+        if judge.out_of < 1:
+            raise ConfigurationError("A judge's out_of must be 1 or more.")
+
+    async def hear(self, trial: Trial, sitting: Sitting, bills: list[TokenUsage]) -> Any:
+        tools = [call.name for call in trial.tool_calls]
+        work = Submission(case=plain(trial.case.fields), output=plain(trial.output), tools=tools)
+        hearing = Sitting(trial.run_id, sitting.journal)
+        verdict = await self._contender.attempt(trial.case, {Submission: work}, hearing)
+        bills.append(verdict.usage)
+        if verdict.error:
+            raise ValueError(verdict.error)
+        score: Any = plain(verdict.output)
+        score = score["score"] if isinstance(score, Mapping) else score
+        is_number = isinstance(score, int | float) and not isinstance(score, bool)
+        return score / self._out_of if is_number else score

@@ -1,0 +1,131 @@
+"""What a review found."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from statistics import fmean, median
+from typing import Any
+
+from crewmaster import TokenUsage
+from crewmaster.plugins import plain
+from crewmaster_eval.intervals import Difference, Estimate, mean_score, paired_difference
+from crewmaster_eval.trials import Trial
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A scored trial. If the run or a scorer failed, `error` says why and every score is 0."""
+
+    variant: str
+    trial: Trial
+    scores: Mapping[str, float]
+    error: str | None = None
+    judging: TokenUsage = field(default_factory=TokenUsage)
+    """What judges used, which is no part of the variant's own usage."""
+
+    @property
+    def score(self) -> float:
+        return fmean(self.scores.values())
+
+
+@dataclass(frozen=True)
+class VariantResult:
+    name: str
+    outcomes: Sequence[Outcome] = field(repr=False)
+    """In the dataset's order."""
+
+    @cached_property
+    def score(self) -> Estimate:
+        return mean_score([each.score for each in self.outcomes])
+
+    @property
+    def passed(self) -> int:
+        """Cases with full marks."""
+        return sum(each.score == 1 for each in self.outcomes)
+
+    @property
+    def errors(self) -> int:
+        return sum(each.error is not None for each in self.outcomes)
+
+    @property
+    def by_scorer(self) -> dict[str, float]:
+        return {n: fmean(o.scores[n] for o in self.outcomes) for n in self.outcomes[0].scores}
+
+    @cached_property
+    def usage(self) -> TokenUsage:
+        return TokenUsage.total([each.trial.usage for each in self.outcomes])
+
+    @property
+    def judging(self) -> TokenUsage:
+        return TokenUsage.total([each.judging for each in self.outcomes])
+
+    @property
+    def latency(self) -> dict[str, float]:
+        """Seconds for a case: the `median`, and `p95`."""
+        seconds = sorted(each.trial.seconds for each in self.outcomes)
+        return {"median": median(seconds), "p95": seconds[math.ceil(0.95 * len(seconds)) - 1]}
+
+
+@dataclass(frozen=True)
+class ReviewResult:
+    """The first variant is the baseline."""
+
+    name: str
+    variants: Mapping[str, VariantResult]
+
+    @property
+    def baseline(self) -> VariantResult:
+        return next(iter(self.variants.values()))
+
+    @property
+    def score(self) -> Estimate:
+        """The baseline's, which is all there is in a review without variants."""
+        return self.baseline.score
+
+    def difference(self, variant: str, baseline: str | None = None) -> Difference:
+        pair = self.variants[variant], self.variants[baseline or self.baseline.name]
+        return paired_difference(*([each.score for each in one.outcomes] for one in pair))
+
+    def to_json(self) -> str:
+        variants = {name: self._summary(each) for name, each in self.variants.items()}
+        data = {"name": self.name, "baseline": self.baseline.name, "variants": variants}
+        return json.dumps(data, indent=2)
+
+    def to_html(self) -> str:
+        """One page that needs no network and runs no script."""
+        from crewmaster_eval.page import render_page
+
+        return render_page(self)
+
+    def _summary(self, variant: VariantResult) -> dict[str, Any]:
+        is_baseline = variant is self.baseline
+        return {
+            "score": asdict(variant.score),
+            "difference": None if is_baseline else asdict(self.difference(variant.name)),
+            "by_scorer": variant.by_scorer,
+            "passed": variant.passed,
+            "errors": variant.errors,
+            "usage": plain(variant.usage),
+            "judging": plain(variant.judging),
+            "latency": variant.latency,
+            "cases": [*map(_case_data, variant.outcomes)],
+        }
+
+
+def _case_data(outcome: Outcome) -> dict[str, Any]:
+    trial = outcome.trial
+    return {
+        "id": trial.case.id,
+        "score": outcome.score,
+        "scores": outcome.scores,
+        "expected": plain(trial.case.expected),
+        "output": plain(trial.output),
+        "error": outcome.error,
+        "tools": [call.name for call in trial.tool_calls],
+        "tokens": trial.usage.total_tokens,
+        "cost": trial.usage.cost,
+        "seconds": trial.seconds,
+        "run_id": trial.run_id,
+    }

@@ -1,0 +1,92 @@
+"""Reads ``eval.yaml``: the settings of ``crewmaster.yaml``, and a dataset, scorers and variants."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from crewmaster import ConfigurationError, ExecutionConfig, Operation
+from crewmaster.plugins import Many, did_you_mean
+from crewmaster_eval.judges import Judge
+from crewmaster_eval.review import PerformanceReview, Scorer
+from crewmaster_eval.rules import RULES
+from crewmaster_eval.variants import overlaid
+
+_URL = re.compile(r"[A-Za-z][\w+.-]+:")
+
+
+def _filled(variants: Any) -> Any:
+    return {k: v or {} for k, v in variants.items()} if isinstance(variants, dict) else variants
+
+
+class ReviewFile(ExecutionConfig):
+    dataset: str
+    scorers: Many[Any] = ("equals",)
+    variants: Annotated[dict[str, ExecutionConfig], BeforeValidator(_filled)] = Field(
+        default_factory=dict
+    )
+
+
+def load_review(
+    path: Path, *, dataset: Path | None, only: Sequence[str], limit: int | None
+) -> PerformanceReview:
+    file, project = ReviewFile.from_file(path), path.with_name("crewmaster.yaml")
+    shared = ExecutionConfig.from_file(project) if project.exists() else ExecutionConfig()
+    config = overlaid(shared, file)
+    if not config.pipeline:
+        raise ConfigurationError(f"Set 'pipeline: module:attribute' in {path} or in {project}.")
+    for name in only:
+        if name not in file.variants:
+            hint = did_you_mean(name, file.variants)
+            raise ConfigurationError(f"{path} has no variant '{name}'.{hint}")
+    variants = {name: _anchored(file.variants[name], path.parent) for name in only or file.variants}
+    scorers = []
+    for index, setting in enumerate(file.scorers):
+        try:
+            scorers.append(_scorer(setting, config))
+        except ConfigurationError as error:
+            line = file.source.line_of(("scorers", index)) if file.source else 1
+            raise ConfigurationError(f"{path}:{line}: {error}") from None
+    operation = config.load(config.pipeline)
+    if not isinstance(operation, Operation):
+        raise ConfigurationError(f"The pipeline {config.pipeline} is not an Operation.")
+    cases, name = dataset or path.parent / file.dataset, f"{operation.name} ({path.name})"
+    return PerformanceReview(
+        operation, cases, scorers, variants=variants, config=config, limit=limit, name=name
+    )
+
+
+def _scorer(setting: Any, config: ExecutionConfig) -> Scorer:
+    options = {str(k): v for k, v in setting.items()} if isinstance(setting, dict) else {}
+    use = options.pop("use", setting)
+    if not isinstance(use, str):
+        raise ConfigurationError("A scorer is a name, or {use: NAME, OPTION: VALUE}.")
+    if use in RULES:
+        return RULES[use](**options)
+    if ":" not in use:
+        raise ConfigurationError(
+            f"There is no rule '{use}'. Use {', '.join(RULES)}, or the module:attribute of a "
+            f"function or a judge.{did_you_mean(use, RULES)}"
+        )
+    found = config.load(use)
+    if isinstance(found, Operation):
+        return Judge(found, **options)  # type: ignore[call-arg]
+    if options:
+        raise ConfigurationError(f"{use} takes no options. Remove: {', '.join(options)}.")
+    return found  # type: ignore[no-any-return]
+
+
+def _anchored(variant: ExecutionConfig, folder: Path) -> ExecutionConfig:
+    """A variant's block folders start at the file, as those at the top level do."""
+
+    def anchor(store: Any) -> Any:
+        if isinstance(store, list):
+            return [*map(anchor, store)]
+        if isinstance(store, dict) and "use" in store:
+            return {**store, "use": anchor(store["use"])}
+        is_path = isinstance(store, str) and not _URL.match(store)
+        return str(folder.absolute() / Path(store).expanduser()) if is_path else store
+
+    return variant.replace(blocks=anchor(variant.blocks)) if variant.blocks else variant

@@ -1,0 +1,73 @@
+"""Finds the table in a CSV file: its delimiter, its header and its rows."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from crewmaster import ConfigurationError
+from crewmaster_eval.cells import column_name
+
+Row = tuple[int, list[str]]
+
+_DELIMITERS = ",;\t|"
+_ROWS_TO_SEARCH = 20
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+
+
+def read_table(
+    text: str, file: str, known: Collection[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's line, and its cells that are not empty. `known` columns reveal the header."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
+    delimiters = _DELIMITERS
+    if hint := _EXCEL_HINT.match(text):
+        delimiters, text = hint[1], "\n" + text[hint.end() :]
+    candidates = [
+        (delimiter, row)
+        for delimiter in delimiters
+        for row in islice(_rows(text, delimiter, file, strict=False), _ROWS_TO_SEARCH)
+    ]
+    if not candidates:
+        return
+    delimiter, (start, header) = max(candidates, key=lambda each: _fitness(each[1], known))
+    names = [*map(column_name, header)]
+    if repeated := next((name for name in names if name and names.count(name) > 1), None):
+        raise ConfigurationError(
+            f"{file}:{start}: Two columns are called '{repeated}'. Rename one."
+        )
+    body = "\n" * (start - 1) + text.split("\n", start - 1)[-1]  # a title may hold stray quotes
+    for line, cells in islice(_rows(body, delimiter, file, strict=True), 1, None):
+        if cells == header:  # as where two exports were joined
+            continue
+        if any(cells[len(names) :]):
+            raise ConfigurationError(
+                f"{file}:{line}: The row has {len(cells)} cells, and the header on line {start} "
+                f"has {len(names)}. Put quotes around a value that holds {delimiter!r}."
+            )
+        yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+
+
+def _fitness(row: Row, known: Collection[str]) -> tuple[int, int]:
+    """Without a known name in sight, the header is the first of the fullest rows."""
+    line, cells = row
+    hits = len({column_name(cell).partition(".")[0] for cell in cells} & {*known})
+    return hits, -line if hits else sum(map(bool, cells))
+
+
+def _rows(text: str, delimiter: str, file: str, *, strict: bool) -> Iterator[Row]:
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ConfigurationError(
+            f"{file}:{line}: A quoted value is not closed properly ({error}). Inside quotes, "
+            'write a quote as "".'
+        ) from None
