@@ -13,6 +13,7 @@ from crewmaster.errors import (
     BlockStoreError,
     BudgetExceededError,
     ConfigurationError,
+    ContinuationError,
     ContractViolationError,
     CrewMasterError,
     DriverError,
@@ -47,6 +48,8 @@ if TYPE_CHECKING:
     from crewmaster.agents.prompts.block import BlockStore, PromptBlock
     from crewmaster.agents.prompts.engine import PromptEngine
     from crewmaster.collaboration.protocol import CollaborationProtocol, CollaborationResult
+    from crewmaster.conversation.channel import channel_dispatch
+    from crewmaster.conversation.dialogue import dialogue
     from crewmaster.execution.config import Budget, ExecutionConfig, Price, RateLimit
     from crewmaster.execution.interrupts import Interrupt, Refusal
     from crewmaster.execution.runtime import (
@@ -59,6 +62,10 @@ if TYPE_CHECKING:
         TokenUsage,
         ToolCall,
     )
+    from crewmaster.facade.agent import Agent
+    from crewmaster.facade.delegation import as_tool
+    from crewmaster.facade.events import AgentEvent, AgentResult
+    from crewmaster.facade.state import State
     from crewmaster.operations.operation import All, Operation
     from crewmaster.operations.plans import ExecutionPlan, resolve_plan
     from crewmaster.plugins.hooks import hookimpl
@@ -67,7 +74,10 @@ if TYPE_CHECKING:
     from crewmaster.tools.models import Capability, ToolContext, ToolSchema, ask_person, tool
 
 __all__ = [
+    "Agent",
     "AgentConfig",
+    "AgentEvent",
+    "AgentResult",
     "All",
     "Attachment",
     "BlockError",
@@ -82,6 +92,7 @@ __all__ = [
     "ConfigurationError",
     "ContextProjector",
     "ContextStore",
+    "ContinuationError",
     "ContractViolationError",
     "CrewMasterError",
     "DriverError",
@@ -120,13 +131,17 @@ __all__ = [
     "RuntimeRequest",
     "RuntimeResponse",
     "RuntimeStreamChunk",
+    "State",
     "TokenUsage",
     "ToolCall",
     "ToolContext",
     "ToolError",
     "ToolSchema",
     "TurnError",
+    "as_tool",
     "ask_person",
+    "channel_dispatch",
+    "dialogue",
     "execute",
     "execute_stream",
     "execute_sync",
@@ -148,9 +163,16 @@ if not TYPE_CHECKING:
             "agents.prompts.block": "BlockStore PromptBlock",
             "agents.prompts.engine": "PromptEngine",
             "collaboration.protocol": "CollaborationProtocol CollaborationResult",
+            "conversation.channel": "channel_dispatch",
+            "conversation.dialogue": "dialogue",
             "execution.config": "Budget ExecutionConfig Price RateLimit",
             "execution.interrupts": "Interrupt Refusal",
-            "execution.runtime": "Attachment Message RuntimeDriver RuntimeRequest RuntimeResponse RuntimeStreamChunk TokenUsage ToolCall",
+            "execution.runtime": "Attachment Message RuntimeDriver RuntimeRequest "
+            "RuntimeResponse RuntimeStreamChunk TokenUsage ToolCall",
+            "facade.agent": "Agent",
+            "facade.delegation": "as_tool",
+            "facade.events": "AgentEvent AgentResult",
+            "facade.state": "State",
             "operations.operation": "All Operation",
             "operations.plans": "ExecutionPlan resolve_plan",
             "plugins.hooks": "hookimpl",

@@ -17,6 +17,7 @@ __all__ = [
     "BlockStoreError",
     "BudgetExceededError",
     "ConfigurationError",
+    "ContinuationError",
     "ContractViolationError",
     "CrewMasterError",
     "DriverError",
@@ -139,6 +140,12 @@ class RunChangedError(ConfigurationError):
     """A run cannot resume, because its operations are no longer those it started with."""
 
     code = "run_changed"
+
+
+class ContinuationError(ConfigurationError):
+    """A paused turn cannot go on: it is unknown in this scope, has expired, or has gone on."""
+
+    code = "continuation"
 
 
 class EntryPointRemovedError(ConfigurationError):

@@ -11,6 +11,7 @@ from crewmaster._definition import Definition
 from crewmaster.agents.agent import AgentConfig
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.conversation.exchange import (
+    History,
     Typing,
     chunks_then_outcome,
     exchange_order,
@@ -90,7 +91,7 @@ def _reply_with(output_type: Any) -> type[Reply]:
 async def dialogue(
     agent: AgentConfig,
     human_message: str,
-    history: Sequence[Message | dict[str, Any]] | str | None = None,
+    history: History = None,
     context_store: ContextStore | None = None,
     runtime: Any = None,
     *,

@@ -22,17 +22,18 @@ from crewmaster.runner.results import RunResult
 from crewmaster.runner.stream import Channel
 from crewmaster.tools.validation import pydantic_errors
 
+History = Sequence[Message | dict[str, Any]] | str | bytes | None
 Outcome = tuple[RunResult[Any], ExecutionPlan[Any]]
 
 
 def exchange_order(
     agent: AgentConfig,
-    exchange: Exchange,
+    exchange: Exchange | None,
     produces: Any,
     *,
     context: ContextStore | None,
-    runtime: Any,
-    blocks: Any,
+    runtime: Any = None,
+    blocks: Any = None,
     tools: Any,
     config: ExecutionConfig | None,
     **options: Any,
@@ -44,7 +45,7 @@ def exchange_order(
     )
     if config and (config.engine or config.operations):
         config = config.model_copy(update={"engine": None, "operations": {}})
-    order = order_for(operation, context, runtime, blocks, tools, [exchange], config)
+    order = order_for(operation, context, runtime, blocks, tools, exchange, config)
     return replace(order, sources=replace(order.sources, is_part=True))
 
 
@@ -65,7 +66,7 @@ async def chunks_then_outcome(
     yield outcomes[0]
 
 
-def read_history(history: Sequence[Message | dict[str, Any]] | str | bytes | None) -> list[Message]:
+def read_history(history: History) -> list[Message]:
     """Messages from messages, from their dicts, or from the JSON of those."""
     messages = adapter(list[Message])
     try:

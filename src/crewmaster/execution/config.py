@@ -183,6 +183,12 @@ class ExecutionConfig(Definition):
         """A validated copy with other values for some settings."""
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 
+    def overlaid(self, other: "ExecutionConfig | None") -> Self:
+        """A copy in which the settings that `other` was given take the place of these."""
+        if other is None or not other.model_fields_set:
+            return self
+        return self.model_copy(update={n: getattr(other, n) for n in other.model_fields_set})
+
     def load(self, reference: str) -> Any:
         """Import ``module:attribute``. Modules beside the configuration file are found first."""
         return ConfigFile.load(reference, self.source.folder if self.source else Path.cwd())

@@ -58,7 +58,8 @@ ChunkKind = Literal[
     "turn",
 ]
 
-Payload = Annotated[Any, PlainSerializer(lambda value: plain(value), when_used="json")]
+AS_PLAIN_JSON = PlainSerializer(lambda value: plain(value), when_used="json")
+Payload = Annotated[Any, AS_PLAIN_JSON]
 
 
 class Attachment(Definition):
@@ -203,7 +204,7 @@ class RuntimeRequest(Definition):
 
 
 class RuntimeResponse(Definition):
-    """A model's reply. Set `text`, or `output` (an instance or plain data); the kernel validates."""
+    """A reply. Set `text`, or `output` (an instance or plain data); the kernel validates."""
 
     output: Payload = Field(default=None, kw_only=False)
     text: str = ""

@@ -69,6 +69,7 @@ class Needs:
 
     def _read_for_each(self, for_each: Any) -> None:
         node = self._node
+        source: Any
         source, node.items_field = for_each if isinstance(for_each, tuple) else (for_each, None)
         if node.items_field is None and is_type(source) and get_origin(source) is not list:
             source = list[source]  # type: ignore[valid-type]

@@ -13,6 +13,7 @@ from crewmaster.execution.config import CollaborationSettings, ExecutionConfig
 from crewmaster.operations.nodes import PlanNode
 from crewmaster.operations.operation import Operation
 from crewmaster.plugins import discovery
+from crewmaster.plugins.catalog import SUPPLIERS
 from crewmaster.plugins.loading import load_protocol
 from crewmaster.tools.signature import parameters_of
 
@@ -111,7 +112,7 @@ class Overrides:
 
     def _options(self, settings: CollaborationSettings, origin: Location) -> dict[str, Any]:
         installed = {info.name for info in discovery.installed("protocols")}
-        for name in settings.options.keys() - installed - discovery.SUPPLIERS["protocols"].keys():
+        for name in settings.options.keys() - installed - SUPPLIERS["protocols"].keys():
             self._unknown("protocol", name, installed, origin and (*origin, "options", name))
         options = dict(settings.options.get(settings.protocol, {}))
         for parameter in parameters_of(discovery.find("protocols", settings.protocol).load()):

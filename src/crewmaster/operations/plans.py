@@ -164,6 +164,20 @@ def compile_plan(
     )
 
 
+def wire(operation: Operation[Any], config: ExecutionConfig) -> list[PlanNode]:
+    """An operation's nodes, parents first, without their prompts. It reads no data or block."""
+    sources = Sources(operation, None, {}, None, None, None, config, is_part=True)
+    problems: list[Problem] = []
+    nodes = _wire(sources, problems)
+    if problems:
+        raise PlanBuildError(problems)
+    return nodes
+
+
+def inputs_of(operation: Operation[Any], config: ExecutionConfig | None) -> Sequence[PlanInput]:
+    return _as_plan_inputs(_needed_inputs(wire(operation, config or DEFAULT_CONFIG)))
+
+
 def with_inputs(plan: ExecutionPlan[T], sources: Sources) -> ExecutionPlan[T]:
     """The plan with one run's inputs, where nothing that it was compiled from has changed."""
     inputs = settle_lists(sources.inputs, [each.type for each in plan.inputs])

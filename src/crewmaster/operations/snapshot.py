@@ -96,7 +96,7 @@ class Restored:
                 changes.append(f"{path} has changed in its {', '.join(moved)}")
         if changes:
             raise RunChangedError(
-                f"The operations are not those that the run started with: {'; '.join(changes[:20])}. "
+                f"The operations are not those that the run began with: {'; '.join(changes[:20])}. "
                 "Restore them, or start a new run; with reuse=True it keeps what is unchanged."
             )
 

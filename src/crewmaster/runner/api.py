@@ -161,31 +161,18 @@ def order_for(
         raise ConfigurationError(
             "config must be an ExecutionConfig; see ExecutionConfig.from_file."
         )
-    given = private_copy(by_type(inputs))
-    context = context and frozen_store(context, ())
-    if not isinstance(target, ExecutionPlan):
-        return Order(
-            Sources(operation, context, given, blocks, runtime, tools, config or DEFAULT_CONFIG)
-        )
-    before = target.sources
-    settings = before.config
-    if config is not None:
-        own = {name: getattr(config, name) for name in config.model_fields_set}
-        settings = settings.model_copy(update=own)
-    sources = Sources(
-        operation,
-        context or before.context,
-        {**before.inputs, **given},
-        before.blocks if blocks is None else blocks,
-        before.runtime if runtime is None else runtime,
-        before.tools if tools is None else tools,
-        settings,
-        known_blocks=target.library.known
-        if blocks is None and settings.blocks == before.config.blocks
-        else {},
-    )
-    is_same = all(each is None for each in (context, runtime, blocks, tools)) and (
-        config is None
-        or all(getattr(settings, n) == getattr(before.config, n) for n in _SHAPES_THE_PLAN)
-    )
-    return Order(sources, target if is_same and not target.projections.used else None)
+    given, context = private_copy(by_type(inputs)), context and frozen_store(context, ())
+    sources = Sources(operation, context, given, blocks, runtime, tools, config or DEFAULT_CONFIG)
+    return _over_plan(target, sources) if isinstance(target, ExecutionPlan) else Order(sources)
+
+
+def _over_plan(plan: ExecutionPlan[Any], new: Sources) -> Order:
+    """Arguments beat those that the plan was resolved with. If they reshape it, it is redone."""
+    old, config = plan.sources, plan.sources.config.overlaid(new.config)
+    names = ("context", "blocks", "runtime", "tools")
+    changes = {name: getattr(new, name) for name in names if getattr(new, name) is not None}
+    same_blocks = "blocks" not in changes and config.blocks == old.config.blocks
+    known, inputs = plan.library.known if same_blocks else {}, {**old.inputs, **new.inputs}
+    sources = replace(old, **changes, inputs=inputs, config=config, known_blocks=known)
+    reshaped = any(getattr(config, name) != getattr(old.config, name) for name in _SHAPES_THE_PLAN)
+    return Order(sources, None if changes or reshaped or plan.projections.used else plan)

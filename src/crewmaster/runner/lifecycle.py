@@ -17,7 +17,6 @@ from crewmaster.errors import (
     ExecutionError,
     InvalidAnswerError,
     RunChangedError,
-    RunTimeoutError,
 )
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.journal import Journal, Record, RunStatus
@@ -40,6 +39,7 @@ SNAPSHOT = "#snapshot"
 RUN_SETTINGS = frozenset(
     {"runtime_hints", "scope", "labels", "reuse", "force", "budget", "prices", "keep_going"}
     | {"max_concurrency", "max_model_rounds", "max_retries", "max_reasks", "retry_delay", "timeout"}
+    | {"run_timeout"}
 )
 """The settings that are stored with a run. None of them can hold a live object or a key."""
 
@@ -114,17 +114,10 @@ async def work_through(
     seam: Seam,
     root: Step | None = None,
 ) -> RunResult[Any]:
-    scheduler = Scheduler(plan, session, config)
+    scheduler = Scheduler(plan.root, plan.store, session, config)
     try:
-        async with asyncio.timeout(config.run_timeout) as timer:
-            await session.toolbox.open()
-            status = await scheduler.run(root)
-    except TimeoutError:
-        if not timer.expired():
-            raise
-        late = f"The run did not end within {config.run_timeout:g} s (run_timeout)."
-        status = "failed"
-        scheduler.errors.append(RunTimeoutError(late, operation=plan.root.path))
+        await session.toolbox.open()
+        status = await scheduler.run(root)
     except ExecutionError as error:
         status = "failed"
         scheduler.errors.append(error)
@@ -164,7 +157,7 @@ def snapshot_in(records: Sequence[Record], path: str = SNAPSHOT) -> Mapping[str,
     return next((r.data for r in records if r.kind == "snapshot" and r.path == path), None)
 
 
-def mark_end(seam: Seam, name: str, result: RunResult[Any]) -> None:
+def mark_end(seam: Seam, name: str, result: RunResult[Any], began: float) -> None:
     statuses: dict[str, Any] = {"completed": "done"}
     data = {
         "usage": result.usage.model_dump(exclude_defaults=True),
@@ -174,11 +167,12 @@ def mark_end(seam: Seam, name: str, result: RunResult[Any]) -> None:
         ],
     }
     seam.withdraw(result.errors)
-    seam.mark("run", "", statuses.get(result.status, result.status), name=name, data=data)
+    status = statuses.get(result.status, result.status)
+    seam.note(Record("run", "", status, name=name, started=began, ended=time.time(), data=data))
 
 
 async def _in_process(plan: ExecutionPlan[Any], seam: Seam, order: Order) -> RunResult[Any]:
-    config = order.sources.config
+    config, began = order.sources.config, time.time()
     logger.info("%s: running %s", seam.run_id, plan.root.name)
     if seam.recording:
         _mark_start(seam, plan)
@@ -191,7 +185,7 @@ async def _in_process(plan: ExecutionPlan[Any], seam: Seam, order: Order) -> Run
         raise
     result = replace(result, usage=TokenUsage.total(seam.ledger.usages))
     if seam.recording:
-        mark_end(seam, plan.root.name, result)
+        mark_end(seam, plan.root.name, result, began)
     logger.info("%s: %s", seam.run_id, result.status)
     return result
 

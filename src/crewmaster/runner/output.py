@@ -72,7 +72,7 @@ def _after_thinking(text: str) -> str:
 
 def _candidates(text: str, may_be_scalar: bool) -> Iterator[str]:
     """Likeliest first: fenced before loose, and of equals the later, as answers follow examples."""
-    spans = sorted(_spans(text)[::-1], key=lambda span: not span[1])
+    spans = sorted(_spans(text), key=lambda span: span[1])[::-1]
     yield from (span for span, _ in spans[:_MOST_CANDIDATES] if may_be_scalar or span[0] == "{")
     if fence := _WHOLE_FENCE.match(text):
         text = text[fence.end() :].removesuffix("```").strip()

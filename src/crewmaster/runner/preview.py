@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from crewmaster._names import type_name
 from crewmaster.errors import ConfigurationError
+from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.journal import RecordStatus
 from crewmaster.execution.runtime import RuntimeRequest
 from crewmaster.operations.nodes import Binding, PlanNode
@@ -41,8 +42,7 @@ async def forecast(plan: ExecutionPlan[Any]) -> list[Forecast]:
     seam = Seam("preview", config, journal)
     seam.previewing = True
     session = _Foresight(plan, config, seam)
-    session.found = {}
-    await Scheduler(plan, session, config).run()
+    await Scheduler(plan.root, plan.store, session, config).run()
     waiting = "it runs only if what it waits for comes out differently"
     return [
         each
@@ -52,7 +52,9 @@ async def forecast(plan: ExecutionPlan[Any]) -> list[Forecast]:
 
 
 class _Foresight(Session):
-    found: dict[PlanNode, list[Forecast]]
+    def __init__(self, plan: ExecutionPlan[Any], config: ExecutionConfig, seam: Seam) -> None:
+        super().__init__(plan, config, seam)
+        self.found: dict[PlanNode, list[Forecast]] = {}
 
     async def report(self, step: Step, status: RecordStatus, outcome: Any = None) -> None:
         if isinstance(outcome, Exception) and status == "failed":

@@ -11,18 +11,19 @@ from typing import Any, Protocol
 
 from crewmaster._loops import together
 from crewmaster._values import adapter, digest, plain
+from crewmaster.agents.context.store import ContextStore
 from crewmaster.errors import (
     BudgetExceededError,
     ConfigurationError,
     CrewMasterError,
     ExecutionError,
     RunPaused,
+    RunTimeoutError,
 )
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import RecordStatus, RunStatus
 from crewmaster.operations.nodes import Assembly, Binding, PlanNode
-from crewmaster.operations.plans import ExecutionPlan
 
 
 @dataclass(slots=True)
@@ -84,10 +85,12 @@ class _Frame:
 class Scheduler:
     """One pass over a plan."""
 
-    def __init__(self, plan: ExecutionPlan[Any], worker: Worker, config: ExecutionConfig) -> None:
-        self._plan, self._worker, self._config = plan, worker, config
+    def __init__(
+        self, root: PlanNode, inputs: ContextStore, worker: Worker, config: ExecutionConfig
+    ) -> None:
+        self._root, self._inputs, self._worker, self._config = root, inputs, worker, config
         self._at_work = asyncio.Semaphore(config.max_concurrency)
-        self._root_path = plan.root.path
+        self._root_path = root.path
         self.output: Any = None
         self.artifacts: dict[str, Any] = {}
         self.errors: list[CrewMasterError] = []
@@ -95,10 +98,15 @@ class Scheduler:
 
     async def run(self, root: Step | None = None) -> RunStatus:
         """`root` places the plan inside another run."""
-        root = root or Step(self._plan.root, self._root_path, "", self._root_path)
+        root = root or Step(self._root, self._root_path, "", self._root_path)
         self._root_path = root.path
         try:
-            outcome = await self._operation(root, _Frame(None))
+            async with asyncio.timeout(self._config.run_timeout):
+                outcome = await self._operation(root, _Frame(None))
+        except TimeoutError:
+            late = "The run did not end within run_timeout. With a journal, it can go on."
+            self.errors.append(RunTimeoutError(late, operation=root.path))
+            return "failed"
         except _Abort:
             return "failed"
         if outcome is _Absent.BLOCKED:
@@ -111,7 +119,7 @@ class Scheduler:
     def short(self, path: str) -> str:
         """A path below the root; the root itself goes by its name."""
         below = path.removeprefix(self._root_path)
-        return below[1:] if below.startswith("/") else self._plan.root.name + below
+        return below[1:] if below.startswith("/") else self._root.name + below
 
     async def _child(self, node: PlanNode, parent: Step, frame: _Frame) -> None:
         step = Step(node, f"{parent.path}/{node.name}", parent.path, f"{parent.slot}/{node.name}")
@@ -190,9 +198,7 @@ class Scheduler:
         node = step.node
         if absent := await self._collect([source], step, frame):
             return absent
-        whole = (
-            self._plan.store.get(source.type) if source.origin == "input" else step.values[source]
-        )
+        whole = self._inputs.get(source.type) if source.origin == "input" else step.values[source]
         items = _items_of(whole, node.items_field)
         await self._worker.report(step, "started")
         results: list[Any] = [None] * len(items)

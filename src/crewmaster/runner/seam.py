@@ -130,7 +130,7 @@ class Seam:
             if asked is None:
                 waiting = ", ".join(each.id for each in open_interrupts(self._stored.values()))
                 raise InvalidAnswerError(
-                    f"Run {self.run_id} has no interrupt '{key}'. It waits for: {waiting or 'none'}."
+                    f"Run {self.run_id} has no interrupt '{key}'. Open ones: {waiting or 'none'}."
                 )
             decision = Interrupt(**asked.data).decision(answer)
             if before and before.data != decision:
@@ -187,13 +187,11 @@ class Seam:
             await asyncio.shield(task)
             self._writes.discard(task)
 
-    def withdraw(self, errors: Iterable[BaseException | None]) -> None:
+    def withdraw(self, errors: Iterable[BaseException]) -> None:
         """Void the model calls that the run failed on, so that resuming makes them anew."""
         for error in errors if self.journal is not None else ():
-            while error is not None:
-                for path in error.effects if isinstance(error, ExecutionError) else ():
-                    self._notes.append(Record("model", path, "void", started=time.time()))
-                error = error.__cause__
+            for path in blamed_effects(error):
+                self._notes.append(Record("model", path, "void", started=time.time()))
 
     async def drain(self) -> list[Record]:
         """Wait for writes in flight, and hand over the notes that are still unwritten."""
@@ -216,6 +214,14 @@ class Seam:
         if self._context is not None:
             for observer in self._observers:
                 notify(observer, self._context, self.run_id, record)
+
+
+def blamed_effects(error: BaseException | None) -> list[str]:
+    paths: list[str] = []
+    while error is not None:
+        paths += error.effects if isinstance(error, ExecutionError) else ()
+        error = error.__cause__
+    return paths
 
 
 def describe_failure(error: BaseException) -> tuple[RecordStatus, dict[str, Any]]:

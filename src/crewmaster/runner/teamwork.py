@@ -28,6 +28,7 @@ from crewmaster.execution.runtime import TokenUsage
 from crewmaster.operations.sources import private_copy
 from crewmaster.runner.prompt import variables_of, write_prompt
 from crewmaster.runner.site import Site
+from crewmaster.runner.tool_round import one_halt
 from crewmaster.runner.toolbox import Toolbox
 from crewmaster.runner.turn import Turn
 
@@ -83,7 +84,7 @@ class Teamwork:
             self._halts.append(halt)
             if self._turns:  # the other agents' turns are independent, and paid for
                 await asyncio.wait(self._turns)
-            raise self._halt() from None
+            raise one_halt(self._halts) from None
         except ExecutionError as error:
             error.effects = (*error.effects, *self._unabsorbed)
             raise
@@ -140,10 +141,3 @@ class Teamwork:
         self._transcript[index] = replace(entry, output=answer.value, error=None)
         await site.emit("turn", agent=agent.name, output=answer.value, content=entry.key)
         return answer.value
-
-    def _halt(self) -> Exception:
-        pauses = [halt for halt in self._halts if isinstance(halt, RunPaused)]
-        if others := [halt for halt in self._halts if halt not in pauses]:
-            return others[0]
-        interrupts = {each.id: each for pause in pauses for each in pause.interrupts}
-        return RunPaused(self._site.seam.run_id, list(interrupts.values()))

@@ -103,7 +103,7 @@ class ToolRun:
         if purpose == "tool":
             return self._ask("tool", f"What does {self._shown} give?", tool.output_schema or {})
         earlier = seam.stored("tool", self._effect.path)
-        if earlier is None or tool.idempotent:
+        if earlier is None or tool.is_repeatable:
             return None
         self._effect.details["attempt"] = earlier.data.get("attempt", 1) + 1
         result_schema = {"type": "object", "required": ["result"], "maxProperties": 1}

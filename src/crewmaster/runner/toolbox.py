@@ -82,7 +82,7 @@ class Toolbox:
 
     async def search(self, text: str, scopes: tuple[str, ...], k: int = 5) -> list[str]:
         """The aliases of the tools that match. Whatever a provider says, only these scopes'."""
-        found = []
+        found: list[ToolSchema] = []
         for provider in self._plan.providers:
             if own := [scope for scope in scopes if scope in provider.scopes()]:
                 found += await provider.search_tools(text, own, k)

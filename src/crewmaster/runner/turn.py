@@ -1,36 +1,31 @@
 """The one turn: call the model, run its tools, validate, re-ask, and stop at a limit."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json
 
-from crewmaster._loops import together
-from crewmaster._names import did_you_mean, type_name
+from crewmaster._names import type_name
 from crewmaster._values import plain
 from crewmaster.errors import (
-    BudgetExceededError,
     ModelRefusalError,
     OutputTruncatedError,
     OutputValidationError,
     RoundLimitError,
-    RunPaused,
-    ToolError,
     TurnError,
 )
-from crewmaster.execution.runtime import Message, RuntimeRequest, RuntimeResponse, ToolCall
+from crewmaster.execution.runtime import Message, RuntimeRequest, RuntimeResponse
 from crewmaster.execution.schemas import output_json_schema
 from crewmaster.operations.nodes import Role
 from crewmaster.runner.model_call import call_model, runtimes_of
 from crewmaster.runner.output import InvalidOutput, parse_output
 from crewmaster.runner.prompt import Prompt
 from crewmaster.runner.reuse import Memo
-from crewmaster.runner.seam import Effect, describe_failure
+from crewmaster.runner.seam import describe_failure
 from crewmaster.runner.site import Site
-from crewmaster.runner.tool_call import ToolResult, ToolRun, arguments_of, failure, validated
-from crewmaster.runner.toolbox import SEARCH, OfferedTool, Toolbox
-from crewmaster.tools.signature import injected_type
+from crewmaster.runner.tool_call import ToolResult, failure
+from crewmaster.runner.tool_round import TurnTools
+from crewmaster.runner.toolbox import Toolbox
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +41,11 @@ class Turn:
     def __init__(
         self, site: Site, toolbox: Toolbox, role: Role, prompt: Prompt, produces: Any, path: str
     ) -> None:
-        self._site, self._toolbox, self._role = site, toolbox, role
+        self._site, self._role = site, role
         self._prompt, self._produces, self.path = prompt, produces, path
         self._identity, self._instructions = prompt.texts()
         self._history = list(prompt.history)
-        self._tools: Mapping[str, OfferedTool] = {}
-        self._available: dict[str, OfferedTool] = {}
-        self._searches_left = site.step.node.operation.max_retrieval_rounds
+        self._tools = TurnTools(site, toolbox, role, produces, path)
         self._reasks_left = site.config.max_reasks
         self._last_call = ""
 
@@ -63,13 +56,10 @@ class Turn:
         return request.messages[1 if request.identity else 0 :]
 
     async def open(self) -> None:
-        self._tools = await self._toolbox.offer(self._role.scopes, self._site.step.path)
-        self._available = {name: t for name, t in self._tools.items() if not t.tool.deferred}
-        if self._searches_left:
-            self._available[SEARCH.shown.name] = SEARCH
+        await self._tools.open()
 
     def request(self, number: int, *, with_tools: bool) -> RuntimeRequest:
-        tools = [offered.shown for offered in self._available.values()]
+        tools = self._tools.shown
         return RuntimeRequest(
             instructions=self._instructions,
             identity=self._identity,
@@ -113,7 +103,7 @@ class Turn:
             request = self.request(number, with_tools=with_tools and not is_last)
             reply = await self._ask(request)
             if reply.tool_calls:
-                delivers = all(self._purpose(call) == "deliver" for call in reply.tool_calls)
+                delivers = all(self._tools.purpose(call) == "deliver" for call in reply.tool_calls)
                 if (delivers or not is_last) and (answer := await self._use_tools(reply, number)):
                     return answer
             elif reply.stop_reason == "pause":
@@ -128,7 +118,8 @@ class Turn:
                 self._spend_reask(problems, text, free=is_free, possible=not is_last)
                 with_tools, carried = is_well_formed, ""
                 self._history.append(Message(role="user", content=_complaint(problems)))
-                await self._site.emit("retry", content="; ".join(problems), agent=self._agent)
+                agent = self._role.agent.name
+                await self._site.emit("retry", content="; ".join(problems), agent=agent)
         raise self._error(
             RoundLimitError,
             f"The model had not answered after {rounds} rounds (max_model_rounds). Raise the "
@@ -189,102 +180,25 @@ class Turn:
             raise self._error(OutputValidationError, message, text)
 
     async def _use_tools(self, reply: RuntimeResponse, number: int) -> Answer | None:
-        """Run a round's calls concurrently. Returns the answer if one of them delivers it."""
-        calls = [(call, f"{number}.{index}") for index, call in enumerate(reply.tool_calls)]
-        for call, label in calls:
-            if not self._is_stored(label):
-                await self._site.emit("tool_call", tool_args=call.arguments, **self._about(call))
-        may_search = self._searches_left > 0
-        self._searches_left -= any(self._purpose(call) == "search" for call, _ in calls)
-        outcomes = await together(self._use(call, label, may_search) for call, label in calls)
-        if halts := [each for each in outcomes if isinstance(each, Exception)]:
-            pauses = [each for each in halts if isinstance(each, RunPaused)]
-            if len(pauses) < len(halts):
-                raise next(each for each in halts if each not in pauses)
-            raise RunPaused(pauses[0].run_id, [i for pause in pauses for i in pause.interrupts])
-        answer = None
-        for (call, _), outcome in zip(calls, outcomes, strict=True):
-            assert not isinstance(outcome, Exception)
-            result, delivered, found = outcome
-            about = {"tool_call_id": call.id, "name": call.name, "is_error": result.is_error}
-            self._history.append(Message("tool", result.text, **about))  # type: ignore[arg-type]
-            self._available.update(
-                (name, self._tools[name]) for name in found if name in self._tools
-            )
-            answer = answer or delivered
-        for call, outcome in zip(reply.tool_calls, outcomes, strict=True):
-            if not answer and self._purpose(call) == "deliver" and isinstance(outcome, tuple):
-                self._spend_reask([outcome[0].text], str(call.arguments))
+        """Returns the answer if one of the calls delivers it."""
+        answers: dict[str, Answer] = {}
+
+        async def deliver(text: str, label: str) -> ToolResult:
+            value, problems, _ = await self._judge(text, label)
+            if problems:
+                return failure(_complaint(problems))
+            answers[label] = Answer(value, text)
+            return ToolResult("Accepted.")
+
+        results = await self._tools.run(reply.tool_calls, number, deliver)
+        self._history += results
+        if answers:
+            return answers[min(answers)]
+        for call, result in zip(reply.tool_calls, results, strict=True):
+            if self._tools.purpose(call) == "deliver":
+                self._spend_reask([result.content], str(call.arguments))
                 break
-        return answer
-
-    async def _use(
-        self, call: ToolCall, label: str, may_search: bool
-    ) -> tuple[ToolResult, Answer | None, list[str]] | Exception:
-        """A pause is returned, not raised, so that the other calls of the round can finish."""
-        purpose, answer, found = self._purpose(call), None, []
-        is_new = not self._is_stored(label)
-        try:
-            if purpose == "deliver":
-                text = to_json(arguments_of(call)).decode()
-                value, problems, _ = await self._judge(text, label)
-                answer = None if problems else Answer(value, text)
-                result = failure(_complaint(problems)) if problems else ToolResult("Accepted.")
-            elif purpose == "search":
-                result, found = await self._search(call, label, may_search)
-            else:
-                result = await self._run(call, label, purpose)
-        except ToolError as error:
-            result = failure(str(error))
-        except (RunPaused, BudgetExceededError) as halt:
-            return halt
-        if is_new:
-            outcome = {"tool_output": result.text, "is_error": result.is_error}
-            await self._site.emit("tool_result", **outcome, **self._about(call))
-        return result, answer, found
-
-    async def _run(self, call: ToolCall, label: str, purpose: str | None) -> ToolResult:
-        offered = self._available.get(call.name)
-        effect = Effect(
-            "tool",
-            f"{self.path}#tool.{label}",
-            self.path,
-            call.name,
-            dump=lambda result: {"text": result.text, "is_error": result.is_error},
-            load=lambda data: ToolResult(**data),
-            details={"call_id": call.id, "arguments": call.arguments},
-        )
-        settled: ToolResult | None = None
-        try:
-            if offered is None or purpose is None:
-                known = ", ".join(self._available) or "none"
-                hint = did_you_mean(call.name, self._available)
-                raise ToolError(f"there is no tool '{call.name}'. Your tools: {known}.{hint}")
-            if not self._is_stored(label):
-                work = ToolRun(self._site, offered, call, effect)
-                settled = work.settled_from_outside(purpose)
-                effect.repeatable = settled is not None or offered.tool.idempotent
-        except ToolError as error:
-            settled = failure(str(error))
-
-        async def action() -> ToolResult:
-            return settled or await work.run()
-
-        return await self._site.seam.perform(effect, action)
-
-    async def _search(
-        self, call: ToolCall, label: str, allowed: bool
-    ) -> tuple[ToolResult, list[str]]:
-        text = validated(SEARCH, arguments_of(call))["description"]
-        if not allowed:
-            raise ToolError("you may ask for no more tools. Go on with those that you have.")
-        effect = Effect("search", f"{self.path}#search.{label}", self.path, call.name)
-        effect.details["arguments"] = call.arguments
-        scopes = self._role.scopes
-        found = await self._site.seam.perform(effect, lambda: self._toolbox.search(text, scopes))
-        if not found:
-            return ToolResult("No tool matches. Try other words, or go on without one."), []
-        return ToolResult(f"You can now call: {', '.join(found)}."), found
+        return None
 
     async def _accept_again(self, text: str) -> Answer | None:
         value, problems, _ = await self._judge(text, "reused")
@@ -294,30 +208,15 @@ class Turn:
         return Answer(value, text, reused=True)
 
     def _memo(self) -> Memo:
-        prompt, store = self._prompt, self._site.plan.store
-        risky = [
-            name
-            for name, offered in self._tools.items()
-            if not offered.tool.idempotent and offered.purpose(self._produces) != "deliver"
-        ]
-        tools = [
-            (name, offered.shown.description, offered.shown.input_schema, offered.tool.deferred)
-            for name, offered in self._tools.items()
-        ]
-        lent = (injected_type(p.annotation) for t in self._tools.values() for p in t.injected)
+        said = plain([self._prompt.history, self._prompt.attachments])
         parts = {
-            "prompt": (
-                self._identity,
-                self._instructions,
-                plain([prompt.history, prompt.attachments]),
-            ),
+            "prompt": (self._identity, self._instructions, said),
             "schema": output_json_schema(self._produces),
             "model": [(each.endpoint, each.model) for each in runtimes_of(self._role)],
             "hints": sorted(plain(self._role.hints).items()),
-            "tools": (tools, self._searches_left, [plain(store.data.get(kind)) for kind in lent]),
+            "tools": self._tools.fingerprint(),
         }
-        obstacle = f"its tool {risky[0]} may have side effects" if risky else None
-        return Memo(self._site, self.path, parts, obstacle)
+        return Memo(self._site, self.path, parts, self._tools.obstacle_to_reuse())
 
     def _description(self) -> dict[str, Any]:
         prompt = self._prompt
@@ -327,21 +226,6 @@ class Turn:
             "attachments": [each.name or each.media_type for each in prompt.attachments],
             "produces": type_name(self._produces),
         }
-
-    @property
-    def _agent(self) -> str:
-        return self._role.agent.name
-
-    def _about(self, call: ToolCall) -> dict[str, Any]:
-        return {"tool_name": call.name, "tool_call_id": call.id, "agent": self._agent}
-
-    def _purpose(self, call: ToolCall) -> str | None:
-        offered = self._available.get(call.name)
-        return offered.purpose(self._produces) if offered else None
-
-    def _is_stored(self, label: str) -> bool:
-        record = self._site.seam.stored("tool", f"{self.path}#tool.{label}")
-        return record is not None and record.status == "done"
 
     def _error(self, kind: type[TurnError], message: str, reply: str = "") -> TurnError:
         shown = reply if len(reply) <= 600 else f"{reply[:400]} ... {reply[-200:]}"

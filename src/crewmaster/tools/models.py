@@ -31,6 +31,8 @@ class ToolSchema(Definition):
     needs_approval: bool = False
     idempotent: bool = False
     """Safe to run again after a crash, and no obstacle to reusing the operation's result."""
+    delegates: bool = False
+    """It only runs plans inside the calling run, so after a crash it goes on where it stopped."""
     timeout: PositiveFloat | None = 60
     deferred: bool = False
     """Kept out of the prompt until the agent asks for it through `request_capability`."""
@@ -38,6 +40,10 @@ class ToolSchema(Definition):
     """For a tool that the application answers: the JSON Schema that its answer must fit."""
     signature: Signature | None = Field(default=None, exclude=True, repr=False)
     """Set by `tool`: the handler's type hints, which then validate the arguments."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.idempotent or self.delegates
 
 
 class Capability(Definition):

@@ -25,7 +25,11 @@ _BOUNDS = {
     "exclusiveMinimum": (operator.gt, "more than"),
     "exclusiveMaximum": (operator.lt, "less than"),
 }
-_SIZES = {str: ("Length", "characters"), list: ("Items", "items"), dict: ("Properties", "keys")}
+_SIZES: dict[type, tuple[str, str]] = {
+    str: ("Length", "characters"),
+    list: ("Items", "items"),
+    dict: ("Properties", "keys"),
+}
 _MOST_SHOWN = 20
 
 

@@ -180,7 +180,7 @@ class Expressions:
 
     def _attribute_of_items(self, node: nodes.Filter, value: Shape) -> Shape | None:
         """Checks the name in ``map(attribute="x")``, ``selectattr("x")`` and the like."""
-        keywords = {each.key: each.value for each in node.kwargs}
+        keywords = {str(each.key): each.value for each in node.kwargs}
         words = [each.value if isinstance(each, nodes.Const) else None for each in node.args]
         path = None
         if node.name in ("selectattr", "rejectattr", "groupby") and words:
@@ -241,7 +241,7 @@ class Expressions:
         self, node: nodes.Getattr, owner: Shape, arguments: list[Shape], scope: Scope
     ) -> Shape | None:
         """The result of a method that changes its object, or of one that every mapping has."""
-        if any(modifies_known_mutable(each, node.attr) for each in ([], {}, set())):
+        if any(modifies_known_mutable(kind(), node.attr) for kind in (list, dict, set)):
             self.used(node, scope)
             root = spell(node).replace("[", ".").partition(".")[0]
             for level in scope.maps:

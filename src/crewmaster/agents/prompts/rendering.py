@@ -11,7 +11,8 @@ from typing import Any, Self
 
 import jinja2
 from jinja2 import nodes
-from jinja2.sandbox import SandboxedEnvironment, SecurityError, modifies_known_mutable
+from jinja2.exceptions import SecurityError
+from jinja2.sandbox import SandboxedEnvironment, modifies_known_mutable
 from pydantic import BaseModel
 
 from crewmaster._values import is_record, readable, well_formed

@@ -1,0 +1,100 @@
+"""Tasks: ``python3 noxfile.py -s demo``; ``-l`` lists them. It needs only Python 3.11 or later."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+PLUGINS = sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))
+SERVERS = {"initdb": "postgresql", "temporal": "temporalio-cli", "llama-server": "llama.cpp=*=cpu*"}
+"""The programs that the server tests start, and the conda-forge package that has each."""
+
+
+def run_in_own_environment() -> int:
+    home = ROOT / ".nox" / "_nox"
+    python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not (home / "ready").exists():
+        print(f"Installing nox into {home}", file=sys.stderr)
+        venv.create(home, with_pip=True, clear=True)
+        pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.run([*pip, "nox[uv]>=2025.5"], check=True)
+        (home / "ready").touch()
+    return subprocess.call([python, __file__, *sys.argv[1:]])
+
+
+try:
+    import nox
+except ModuleNotFoundError:
+    sys.exit(run_in_own_environment())
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["tests", "lint"]
+
+
+def group(project: Path, name: str) -> list[str]:
+    """One of a project's dependency groups."""
+    settings = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))
+    return list(settings.get("dependency-groups", {}).get(name, []))
+
+
+def install(session: nox.Session, projects: list[Path], *more: str) -> None:
+    editable = [argument for project in projects for argument in ("-e", str(project))]
+    session.install("--quiet", *editable, *more, env={"UV_NO_SOURCES": "true"})
+
+
+def install_everything(session: nox.Session, *more: str) -> None:
+    projects = [ROOT, *PLUGINS]
+    needed = [each for project in projects for each in group(project, "test")]
+    install(session, projects, *needed, *group(ROOT, "integration"), *more)
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Run the brand pipeline on a small local model."""
+    wanted = ("cli", "blocks-disk", "projectors", "journal-sql", "driver-local")
+    install(session, [ROOT, *(ROOT / "plugins" / f"crewmaster-{name}" for name in wanted)])
+    session.chdir(ROOT / "docs" / "examples" / "brand")
+    session.run("crewmaster", "run", "--input", "brief=brief.yaml", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The kernel's, the plugins' and the manual's tests. They need no server and no model."""
+    install_everything(session)
+    session.run("pytest", "-q", *(session.posargs or ["-n", "auto", "--dist", "loadfile"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, types and layers."""
+    install_everything(session, *group(ROOT, "lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy", "--strict", "src", "noxfile.py", *(str(each / "src") for each in PLUGINS))
+    session.run("lint-imports")
+    session.run("mypy", "--strict", "tests/typing")
+    session.run("pyright", "tests/typing")
+
+
+@nox.session
+def servers(session: nox.Session) -> None:
+    """Tests against real models, servers and Chromium. It installs the servers that are missing."""
+    install_everything(session)
+    prefix = ROOT / ".nox" / "_servers"
+    path = os.pathsep.join([str(session.bin), os.environ["PATH"], str(prefix / "bin")])
+    if not all(shutil.which(program, path=path) for program in SERVERS):
+        conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+        if conda is None:
+            session.error(f"Put {', '.join(SERVERS)} on PATH, or install micromamba to get them.")
+        create = [conda, "create", "--yes", "--quiet", "--prefix", str(prefix)]
+        session.run(*create, "--channel", "conda-forge", *SERVERS.values(), external=True)
+    session.run("pytest", "-q", "-m", "servers", *session.posargs, env={"PATH": path})
+
+
+if __name__ == "__main__":
+    nox.main()

@@ -1,0 +1,1 @@
+"""`Agent`: one agent with no blocks and no plan to write, on the ordinary turn."""

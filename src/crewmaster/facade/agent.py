@@ -1,0 +1,288 @@
+"""One agent in three lines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from crewmaster._definition import listed
+from crewmaster.agents.agent import AgentConfig
+from crewmaster.conversation.exchange import History, exchange_order, read_history
+from crewmaster.errors import ConfigurationError, RunPaused
+from crewmaster.execution.config import ExecutionConfig
+from crewmaster.execution.runtime import Attachment
+from crewmaster.facade.continuation import RecoveredContinuation, redeem
+from crewmaster.facade.delegation import as_tool, delegating_tool
+from crewmaster.facade.events import AgentResult, AgentStream, as_text
+from crewmaster.facade.state import store_for
+from crewmaster.operations.operation import Operation
+from crewmaster.operations.sources import DEFAULT_CONFIG
+from crewmaster.plugins.loading import load_tool_registry, verify
+from crewmaster.runner.api import block_on, carry_out
+from crewmaster.runner.lifecycle import Order
+from crewmaster.runner.prompt import Exchange
+from crewmaster.runner.stream import Channel
+from crewmaster.tools.models import Capability, ToolSchema, tool
+from crewmaster.tools.registry import ToolProvider
+
+__all__ = ["Agent"]
+
+T = TypeVar("T")
+Attachments = Sequence[Attachment] | None
+
+_OWN_SCOPE = "agent"
+_SEARCHES = 3
+
+
+class _CallOptions(TypedDict, total=False):
+    attachments: Attachments
+    history: History
+    state: Any
+    session_id: str | None
+    config: ExecutionConfig | None
+
+
+class Agent:
+    """A model, instructions and tools. It keeps nothing between calls, so callers may share it.
+
+    `model_provider` is a driver, its name, or a list of those to fall back along. `instructions`
+    are text, never a template. A tool is a function, a `ToolSchema`, a tool registry, another
+    `Agent` or an `Operation`. If a tool or capability is deferred, the agent can ask for it.
+    """
+
+    def __init__(
+        self,
+        model_provider: Any,
+        instructions: str = "",
+        model: str | None = None,
+        tools: Sequence[Any] = (),
+        capabilities: Sequence[Capability] = (),
+        max_model_rounds: int | None = None,
+        *,
+        name: str = "agent",
+        description: str = "",
+        runtime_hints: Mapping[str, Any] | None = None,
+        config: ExecutionConfig | None = None,
+    ) -> None:
+        if not isinstance(instructions, str):
+            raise ConfigurationError(
+                f"instructions must be text, not {type(instructions).__name__}."
+            )
+        self.name, self.description, self.instructions = name, description, instructions
+        runtimes, hints = _choose_model(listed(model_provider), model)
+        self._providers, self._searches = _equip([*listed(tools), *listed(capabilities)])
+        scopes = dict.fromkeys(scope for each in self._providers for scope in each.scopes())
+        self._definition = AgentConfig(
+            name,
+            runtime=runtimes,
+            runtime_hints={**(runtime_hints or {}), **hints},
+            default_tool_scope=tuple(scopes),
+        )
+        self.config = config or DEFAULT_CONFIG
+        """The settings of every call. A call's own `config` is laid over it."""
+        if max_model_rounds is not None:
+            self.config = self.config.replace(max_model_rounds=max_model_rounds)
+
+    @overload
+    async def run(
+        self, prompt: str | None, *, output_type: type[T], **options: Unpack[_CallOptions]
+    ) -> AgentResult[T]: ...
+    @overload
+    async def run(
+        self,
+        prompt: str | None,
+        attachments: Attachments = None,
+        history: History = None,
+        state: Any = None,
+        session_id: str | None = None,
+        output_type: Any = None,
+        *,
+        config: ExecutionConfig | None = None,
+    ) -> AgentResult[Any]: ...
+    async def run(
+        self,
+        prompt: str | None,
+        attachments: Attachments = None,
+        history: History = None,
+        state: Any = None,
+        session_id: str | None = None,
+        output_type: Any = None,
+        *,
+        config: ExecutionConfig | None = None,
+    ) -> AgentResult[Any]:
+        """Answer once. A failure is raised; a pause is a result, with its `interrupts`.
+
+        `state` is for tools: a mapping, which they get as `State`; values, which they get by
+        type; or a `ContextStore`. `session_id` labels the run, and only a host keeps history by
+        it. With `prompt` None, the stored run that ``config.run_id`` names goes on.
+        """
+        order = self._order(prompt, attachments, history, state, session_id, output_type, config)
+        return await _answer(order, session_id)
+
+    @overload
+    def run_sync(
+        self, prompt: str | None, *, output_type: type[T], **options: Unpack[_CallOptions]
+    ) -> AgentResult[T]: ...
+    @overload
+    def run_sync(self, prompt: str | None, *args: Any, **options: Any) -> AgentResult[Any]: ...
+    def run_sync(self, prompt: str | None, *args: Any, **options: Any) -> AgentResult[Any]:
+        """`run` for synchronous code."""
+        return block_on(self.run(prompt, *args, **options))
+
+    def stream(
+        self,
+        prompt: str | None,
+        attachments: Attachments = None,
+        history: History = None,
+        state: Any = None,
+        session_id: str | None = None,
+        output_type: Any = None,
+        *,
+        config: ExecutionConfig | None = None,
+    ) -> AgentStream:
+        """`run` as events. A failure is the closing event, and is not raised."""
+
+        async def answer(channel: Channel) -> AgentResult[Any]:
+            call = prompt, attachments, history, state, session_id, output_type, config
+            return await _answer(replace(self._order(*call), channels=[channel]), session_id)
+
+        return AgentStream(self.name, answer)
+
+    async def continue_recovered(self, continuation: RecoveredContinuation) -> AgentResult[Any]:
+        """Go on with a turn that paused under a host. Raises `ContinuationError` if it may not."""
+        return await redeem(continuation, self)()
+
+    def as_tool(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        output_type: Any = None,
+        needs_approval: bool = False,
+    ) -> ToolSchema:
+        """This agent as another's tool. Its events, usage and pauses pass up to the caller's."""
+
+        async def delegate(task: str) -> Any:
+            """
+            Args:
+                task: What to do, with everything that is needed for it.
+            """
+            result = await self.run(task, output_type=output_type)
+            if result.interrupts:
+                raise RunPaused(result.run_id, result.interrupts)
+            return result.output
+
+        purpose = description or self.description or f"Hand a task to {self.name}."
+        return delegating_tool(delegate, name or self.name, purpose, needs_approval)
+
+    def __repr__(self) -> str:
+        return f"Agent(name={self.name!r})"
+
+    def _order(
+        self,
+        prompt: str | None,
+        attachments: Attachments,
+        history: History,
+        state: Any,
+        session_id: str | None,
+        output_type: Any,
+        config: ExecutionConfig | None,
+    ) -> Order:
+        config = self.config.overlaid(config)
+        if session_id is not None:
+            config = config.replace(labels={**config.labels, "session_id": session_id})
+        if prompt is None and not (config.run_id and config.journal is not None):
+            raise ConfigurationError("Give a prompt, or the run_id and journal of a stored run.")
+        exchange = None
+        if prompt is not None:
+            exchange = Exchange(
+                instructions=self.instructions,
+                history=tuple(read_history(history)),
+                message=prompt,
+                attachments=tuple(listed(attachments)),
+            )
+        return exchange_order(
+            self._definition,
+            exchange,
+            str if output_type is None else output_type,
+            context=store_for(state),
+            tools=self._providers or None,
+            config=config,
+            max_retrieval_rounds=self._searches,
+        )
+
+
+async def _answer(order: Order, session_id: str | None) -> AgentResult[Any]:
+    result, _ = await carry_out(order)
+    if result.errors:
+        raise result.errors[0]
+    return AgentResult(
+        text=as_text(result.output),
+        output=result.output,
+        messages=list(result.messages),
+        stop_reason="paused" if result.status == "paused" else "stop",
+        usage=result.usage,
+        interrupts=tuple(result.interrupts),
+        run_id=result.run_id,
+        session_id=session_id,
+    )
+
+
+def _choose_model(runtimes: list[Any], model: str | None) -> tuple[list[Any], dict[str, str]]:
+    """A model goes into the first runtime's name if that has none, and is a hint otherwise."""
+    if not runtimes:
+        raise ConfigurationError("An Agent needs a model_provider, such as 'openai:MODEL'.")
+    for runtime in runtimes:
+        verify("drivers", runtime)
+    first = runtimes[0]
+    name = first.get("use") if isinstance(first, Mapping) else first
+    if model is None or not isinstance(name, str) or ":" in name:
+        return runtimes, {"model": model} if model else {}
+    name = f"{name}:{model}"
+    return [{**first, "use": name} if isinstance(first, Mapping) else name, *runtimes[1:]], {}
+
+
+def _equip(entries: list[Any]) -> tuple[list[ToolProvider], int]:
+    """The agent's tool providers, and how often it may search them."""
+    providers = [each for each in entries if isinstance(each, ToolProvider)]
+    own = [_as_capability(each) for each in entries if not isinstance(each, ToolProvider)]
+    if not any(each.tool_schema.deferred for each in own):
+        return ([_OwnTools(own), *providers] if own else providers), 0
+    registry: Any = load_tool_registry("local")
+    for each in own:
+        registry.register(_OWN_SCOPE, each, deferred=each.tool_schema.deferred)
+    return [registry, *providers], _SEARCHES
+
+
+def _as_capability(entry: Capability | ToolSchema | Callable[..., Any] | object) -> Capability:
+    if isinstance(entry, Capability):
+        return entry
+    if isinstance(entry, Agent):
+        entry = entry.as_tool()
+    elif isinstance(entry, Operation):
+        entry = as_tool(entry)
+    elif callable(entry):
+        entry = tool(entry)
+    if not isinstance(entry, ToolSchema):
+        raise ConfigurationError(
+            f"A {type(entry).__name__} is no tool. Pass a function, a ToolSchema, a Capability, a "
+            "tool registry, an Agent or an Operation."
+        )
+    return Capability(entry.name, entry.description, entry)
+
+
+class _OwnTools:
+    """Tools that are all on offer from the start, which needs no plugin."""
+
+    def __init__(self, capabilities: Sequence[Capability]) -> None:
+        self._tools = [each.tool_schema for each in capabilities]
+
+    def scopes(self) -> Collection[str]:
+        return (_OWN_SCOPE,)
+
+    async def list_tools(self, scope: str) -> Sequence[ToolSchema]:
+        return self._tools
+
+    async def search_tools(self, text: str, scopes: Sequence[str], k: int) -> Sequence[ToolSchema]:
+        return ()

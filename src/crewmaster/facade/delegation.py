@@ -1,0 +1,51 @@
+"""An operation as an agent's tool."""
+
+import inspect
+from typing import Any
+
+from crewmaster._names import type_name
+from crewmaster.execution.config import ExecutionConfig
+from crewmaster.operations.operation import Operation
+from crewmaster.operations.plans import inputs_of
+from crewmaster.runner.api import execute
+from crewmaster.runner.site import current_caller
+from crewmaster.tools.models import ToolSchema, tool
+
+__all__ = ["as_tool"]
+
+
+def as_tool(
+    operation: Operation[Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs_approval: bool = False,
+    config: ExecutionConfig | None = None,
+) -> ToolSchema:
+    """A tool that runs the operation inside the calling run, with its events, usage and pauses.
+
+    The model fills in those of its inputs that the `ContextStore` lacks. Whatever `config` leaves
+    out, such as the runtime and the blocks, is the caller's.
+    """
+    inputs = {each.name: each for each in inputs_of(operation, config)}
+
+    async def delegate(**values: Any) -> Any:
+        caller = current_caller()
+        inherited = caller.site.plan.store if caller else ()
+        given = {inputs[key].type: value for key, value in values.items() if value is not None}
+        own = {kind: value for kind, value in given.items() if kind not in inherited}
+        return await execute(operation, inputs=own, config=config)
+
+    keyword, required = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
+    parameters = [
+        inspect.Parameter(n, keyword, annotation=i.type, default=required if i.required else None)
+        for n, i in inputs.items()
+    ]
+    delegate.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    purpose = f"Run {operation.name}, which gives a {type_name(operation.produces)}."
+    return delegating_tool(delegate, name or operation.name, description or purpose, needs_approval)
+
+
+def delegating_tool(handler: Any, name: str, description: str, needs_approval: bool) -> ToolSchema:
+    made = tool(handler, name=name, description=description, needs_approval=needs_approval)
+    return made.model_copy(update={"delegates": True, "timeout": None})

@@ -1,0 +1,180 @@
+"""What an `Agent` gives back: its result, and the events on the way there."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from itertools import count
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import Field, PlainSerializer
+
+from crewmaster._definition import Definition
+from crewmaster._loops import stop
+from crewmaster._values import readable
+from crewmaster.errors import CrewMasterError, ToolError
+from crewmaster.execution.interrupts import Interrupt
+from crewmaster.execution.runtime import (
+    AS_PLAIN_JSON,
+    Message,
+    RuntimeStreamChunk,
+    TokenUsage,
+    ToolCall,
+)
+from crewmaster.runner.scheduler import as_run_error
+from crewmaster.runner.stream import Channel
+
+__all__ = ["AgentEvent", "AgentResult", "AgentStream"]
+
+T_co = TypeVar("T_co", covariant=True)
+
+_PLACE_IN_A_STEP = re.compile(r"[@#~][^/]*")
+_Error = Annotated[
+    CrewMasterError,
+    PlainSerializer(lambda error: {"code": error.code, "message": str(error)}, when_used="json"),
+]
+
+
+class AgentResult(Definition, Generic[T_co]):
+    """How one call of an agent ended, if it did not fail."""
+
+    text: str
+    output: Annotated[T_co, AS_PLAIN_JSON]
+    """The `output_type`, or else the text. None while the turn is paused."""
+    messages: list[Message]
+    """The history and this turn. Pass it as the next call's `history`."""
+    stop_reason: Literal["stop", "paused"]
+    usage: TokenUsage
+    """With that of the agents and operations that it used as tools."""
+    interrupts: tuple[Interrupt, ...] = ()
+    run_id: str = ""
+    session_id: str | None = None
+
+    def __class_getitem__(cls, _: Any) -> Any:
+        return cls  # the parameter is for type checkers
+
+
+class AgentEvent(Definition):
+    """One event of `Agent.stream`. `done`, `error` and `cancelled` close the stream."""
+
+    kind: Literal[
+        "text_delta",
+        "retry",
+        "tool_call",
+        "tool_result",
+        "stage_done",
+        "interrupt",
+        "done",
+        "error",
+        "cancelled",
+    ] = Field(kw_only=False)
+    index: int = Field(kw_only=False)
+    """Counts from 0, with no gaps."""
+    text: str = ""
+    tool_call: ToolCall | None = None
+    result: AgentResult[Any] | None = None
+    error: _Error | None = None
+    """On `error`, and on the `tool_result` of a tool that failed."""
+    interrupt: Interrupt | None = None
+    stage: str = ""
+    """Whose event it is: the agent's name, or a path such as ``lead/researcher`` below it."""
+
+    @property
+    def is_closing(self) -> bool:
+        return self.kind in ("done", "error", "cancelled")
+
+
+class AgentStream:
+    """The events of one call. It starts when it is first read; leaving it cancels the call."""
+
+    def __init__(self, name: str, answer: Callable[[Channel], Awaitable[AgentResult[Any]]]) -> None:
+        self._cancelled = asyncio.Event()
+        self._events = _numbered(_story(name, answer, self._cancelled))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> AgentEvent:
+        return await anext(self._events)
+
+    def cancel(self) -> None:
+        """Stop the call. The stream goes on to its closing event, `cancelled` unless it is late."""
+        self._cancelled.set()
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+
+
+async def _numbered(
+    story: AsyncGenerator[dict[str, Any], None],
+) -> AsyncGenerator[AgentEvent, None]:
+    indexes = count()
+    async with aclosing(story):
+        async for fields in story:
+            yield AgentEvent(index=next(indexes), **fields)
+
+
+async def _story(
+    name: str, answer: Callable[[Channel], Awaitable[AgentResult[Any]]], cancelled: asyncio.Event
+) -> AsyncGenerator[dict[str, Any], None]:
+    channel, results = Channel(detail=True), list[AgentResult[Any]]()
+    narrator = _Narrator(name)
+
+    async def produce() -> None:
+        work = asyncio.ensure_future(answer(channel))
+        tasks = [work, asyncio.ensure_future(cancelled.wait())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await stop(tasks)
+        results.extend([] if work.cancelled() else [work.result()])
+
+    try:
+        async with aclosing(channel.relay(produce)) as chunks:
+            async for chunk in chunks:
+                if fields := narrator.tell(chunk):
+                    yield fields
+    except Exception as cause:
+        error = cause if isinstance(cause, CrewMasterError) else as_run_error(cause, name)
+        yield {"kind": "error", "error": error, "text": str(error), "stage": name}
+        return
+    if not results:
+        yield {"kind": "cancelled", "stage": name}
+        return
+    for each in results[0].interrupts:
+        stage = narrator.stage(each.operation)
+        yield {"kind": "interrupt", "interrupt": each, "text": each.question, "stage": stage}
+    yield {"kind": "done", "result": results[0], "stage": name}
+
+
+class _Narrator:
+    """Turns a run's chunks into the fields of events."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._root = name, ""
+        self._calls: dict[tuple[str, str], ToolCall] = {}
+
+    def stage(self, path: str) -> str:
+        return self._name + _PLACE_IN_A_STEP.sub("", path.removeprefix(self._root))
+
+    def tell(self, chunk: RuntimeStreamChunk) -> dict[str, Any] | None:
+        self._root = self._root or chunk.path
+        fields: dict[str, Any] = {"kind": chunk.kind, "stage": self.stage(chunk.path)}
+        key = chunk.path, chunk.tool_call_id or ""
+        match chunk.kind:
+            case "text_delta" | "retry":
+                return fields | {"text": chunk.content}
+            case "tool_call":
+                self._calls[key] = ToolCall(key[1], chunk.tool_name or "", chunk.tool_args or {})
+                return fields | {"tool_call": self._calls[key]}
+            case "tool_result":
+                text = chunk.tool_output or ""
+                error = ToolError(text) if chunk.is_error else None
+                return fields | {"tool_call": self._calls.get(key), "text": text, "error": error}
+            case "node_complete" if chunk.path != self._root:
+                return fields | {"kind": "stage_done", "text": as_text(chunk.artifact)}
+        return None
+
+
+def as_text(output: Any) -> str:
+    return output if isinstance(output, str) else "" if output is None else readable(output, None)

@@ -1,0 +1,78 @@
+"""The caller's end of a run that an engine does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from crewmaster._values import load
+from crewmaster.collaboration.protocol import CollaborationResult
+from crewmaster.errors import ConfigurationError, ExecutionError
+from crewmaster.execution.config import ExecutionConfig
+from crewmaster.execution.interrupts import Interrupt
+from crewmaster.execution.journal import Journal
+from crewmaster.execution.runtime import RuntimeStreamChunk, TokenUsage
+from crewmaster.operations.plans import ExecutionPlan
+from crewmaster.runner.remote.wire import Json, Wire, error_from
+from crewmaster.runner.results import RunResult
+from crewmaster.runner.stream import Channel
+
+
+class Job:
+    """A checked run, whose snapshot and answers are in the journal."""
+
+    def __init__(
+        self,
+        run_id: str,
+        plan: ExecutionPlan[Any],
+        config: ExecutionConfig,
+        journal: Journal,
+        channels: Sequence[Channel],
+    ) -> None:
+        self.run_id, self.plan, self.config, self.journal = run_id, plan, config, journal
+        self._channels = channels
+        self._wire = Wire({node.path: node for node in plan.walk()})
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether anyone listens to `emit`."""
+        return bool(self._channels)
+
+    async def emit(self, data: Json) -> None:
+        """Pass on a chunk that `Outpost.perform` gave out. It waits for a slow consumer."""
+        chunk = RuntimeStreamChunk(**data)
+        if chunk.artifact is not None and self._wire.node_at(chunk.path):
+            artifact = self._wire.result(chunk.path, chunk.artifact)
+            chunk = chunk.model_copy(update={"artifact": artifact})
+        for channel in self._channels:
+            await channel.put(chunk)
+
+    async def result(self, ending: Json) -> RunResult[Any]:
+        """The typed result for what `Outpost.conclude` returned. An author's mistake is raised."""
+        artifacts = {n: self._wire.result(path, data) for n, path, data in ending["artifacts"]}
+        errors = [*map(error_from, ending["errors"])]
+        for error in errors:
+            if isinstance(error, ConfigurationError):
+                raise error
+            if isinstance(error, ExecutionError):
+                error.run_id, error.artifacts = self.run_id, artifacts
+        for path in ending["skipped"] if self._channels else ():
+            if (node := self._wire.node_at(path)) and node.does_work:
+                about = {"node_name": node.name, "path": path, "status": "skipped"}
+                await self.emit({"kind": "node_complete", **about})
+        interrupts = [Interrupt(**each) for each in ending["interrupts"]]
+        return RunResult(
+            ending["status"],
+            self._wire.result(self.plan.root.path, ending["output"]),
+            artifacts,
+            TokenUsage(**ending["usage"]),
+            self.run_id,
+            sorted(interrupts, key=lambda each: each.path),
+            errors,
+            dict(map(self._collaboration, ending["collaborations"])),
+        )
+
+    def _collaboration(self, entry: Json) -> tuple[str, CollaborationResult[Any]]:
+        """Its transcript holds JSON: the types that a protocol asked for are its own."""
+        result, path = load(entry["collaboration"], CollaborationResult), entry["path"]
+        name = path.removeprefix(f"{self.plan.root.path}/")
+        return name, replace(result, output=self._wire.result(path, entry["output"]))

@@ -1,0 +1,259 @@
+"""A worker's end of a run: it holds the definitions, the keys and the live resources."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any, get_args
+
+from crewmaster._loops import settle
+from crewmaster._values import digest
+from crewmaster.errors import ConfigurationError, JournalError, RunChangedError, RunPaused
+from crewmaster.execution.config import Budget, ExecutionConfig
+from crewmaster.execution.interrupts import Interrupt
+from crewmaster.execution.journal import Journal, Record
+from crewmaster.execution.records import latest, usage_of
+from crewmaster.execution.runtime import RuntimeStreamChunk
+from crewmaster.operations.operation import Operation
+from crewmaster.operations.plans import ExecutionPlan, wire
+from crewmaster.operations.sources import Sources
+from crewmaster.runner.ledger import Ledger, Spending
+from crewmaster.runner.lifecycle import SNAPSHOT, Order, load_services, mark_end, snapshot_in
+from crewmaster.runner.remote.course import Course, Dispatch
+from crewmaster.runner.remote.wire import Json, Wire, error_from, pack_error, pack_list
+from crewmaster.runner.results import RunResult
+from crewmaster.runner.scheduler import Step, as_run_error
+from crewmaster.runner.seam import Seam
+from crewmaster.runner.session import Session, storable
+from crewmaster.runner.stream import Channel
+
+Listener = Callable[[Json], Awaitable[None]]
+
+_PLANS_KEPT = 64
+_SPENT = "spent"
+
+
+class Outpost:
+    """Serves the runs of one pipeline. `config` has the journal, the runtimes and the tools."""
+
+    def __init__(self, operation: Operation[Any], config: ExecutionConfig) -> None:
+        if config.journal is None:
+            raise ConfigurationError("A worker needs the journal that the runs are stored in.")
+        self._operation, self._config = operation, config.model_copy(update={"engine": None})
+        self._nodes = {node.path: node for node in wire(operation, config)}
+        self._plans: dict[str, asyncio.Future[tuple[ExecutionPlan[Any], Wire]]] = {}
+
+    def course(self, briefing: Json, dispatch: Dispatch) -> Course:
+        return Course(self._nodes[self._operation.name], self._nodes, briefing, dispatch)
+
+    async def brief(self, run_id: str) -> Json:
+        """What a `Course` needs. Call it when none of the run's tasks is under way.
+
+        Raises `ConfigurationError` if this worker cannot serve the run; `refuse` passes that on.
+        """
+        journal, *_ = await load_services(self._config)
+        records = await journal.records(run_id)
+        start = next(
+            (r for r in reversed(records) if r.kind == "run" and "settings" in r.data), None
+        )
+        if start is None:
+            raise ConfigurationError(
+                f"The worker's journal has no run {run_id}. Give callers and workers one journal."
+            )
+        settings, limit = start.data["settings"], start.data["settings"].get("run_timeout")
+        plan, _ = await self._plan(journal, run_id, settings)
+        if settings["budget"]:
+            await _SharedLedger(None, journal, run_id).reset(Ledger(None, records).spent)
+        lists = {
+            node.path: pack_list(plan.store.get(node.items.type), node.items.type)
+            for node in plan.walk()
+            if node.items and node.items.origin == "input"
+        }
+        time_left = limit and max(start.started + limit - time.time(), 0.001)
+        return {"run_id": run_id, "settings": settings, "lists": lists, "time_left": time_left}
+
+    @staticmethod
+    def refuse(run_id: str, error: Exception) -> Json:
+        """The verdict on a run that cannot begin."""
+        nothing: Json = {"artifacts": [], "interrupts": [], "untold": [], "output": None}
+        return {**nothing, "run_id": run_id, "status": "failed", "errors": [pack_error(error)]}
+
+    async def perform(self, task: Json, listener: Listener | None = None) -> Json:
+        """Do one task. `listener` gets its stream, for `Job.emit`. Raises only `JournalError`."""
+        journal, _, *observers = await load_services(self._config)
+        run_id = task["run_id"]
+        try:
+            plan, codec = await self._plan(journal, run_id, task["settings"])
+        except ConfigurationError as error:
+            return {"error": pack_error(error)}
+        config, step = plan.sources.config, codec.step(task)
+        seam = Seam(run_id, config, journal, await _records_of(journal, task), observers)
+        if config.budget:
+            seam.ledger = _SharedLedger(config.budget, journal, run_id)
+        session = Session(plan, config, seam, [_Forward(listener, codec)] if listener else [])
+        try:
+            return await _attempt(session, step, task, codec)
+        finally:
+            flush = asyncio.ensure_future(_flush(journal, seam))
+            await settle([flush])
+            flush.result()
+
+    async def conclude(self, verdict: Json) -> Json:
+        """Store how the run ended, and return the ending for `Job.result`."""
+        journal, _, *observers = await load_services(self._config)
+        run_id, untold = verdict["run_id"], verdict["untold"]
+        run = await journal.get_run(run_id)
+        records = await journal.open_run(run_id, run.name, run.scope) if run else []
+        usage, known = usage_of(records), latest(records)
+        if run:
+            seam = Seam(run_id, self._config, journal, observers=observers)
+            for record in _with_times(untold, records):
+                if getattr(known.get(("operation", record.path)), "status", "") != "done":
+                    seam.note(record)
+            errors = [*map(error_from, verdict["errors"])]
+            began = known["run", ""].started
+            mark_end(
+                seam, run.name, RunResult(verdict["status"], usage=usage, errors=errors), began
+            )
+            await journal.close_run(run_id, verdict["status"], await seam.drain())
+        return {key: value for key, value in verdict.items() if key != "untold"} | {
+            "usage": usage.model_dump(),
+            "skipped": [each["path"] for each in untold if each["status"] == "skipped"],
+            "collaborations": [
+                {"path": record.path, **record.data}
+                for record in known.values()
+                if "collaboration" in record.data and "#" not in record.path
+            ],
+        }
+
+    async def _plan(
+        self, journal: Journal, run_id: str, settings: Json
+    ) -> tuple[ExecutionPlan[Any], Wire]:
+        """Compiled once for all of a run's tasks that come here."""
+        run = await journal.get_run(run_id)  # a deleted run's id may be used again
+        key = digest(run_id, run and run.created, settings)
+        compiling = self._plans.pop(key, None)
+        if compiling is None or (compiling.done() and compiling.exception()):
+            compiling = asyncio.ensure_future(self._compile(journal, run_id, settings))
+        self._plans[key] = compiling
+        if len(self._plans) > _PLANS_KEPT:
+            del self._plans[next(iter(self._plans))]
+        return await asyncio.shield(compiling)
+
+    async def _compile(
+        self, journal: Journal, run_id: str, settings: Json
+    ) -> tuple[ExecutionPlan[Any], Wire]:
+        snapshot = snapshot_in(await journal.records(run_id, SNAPSHOT))
+        if snapshot is None:
+            raise ConfigurationError(f"The worker's journal has no run {run_id}.")
+        config = self._config.replace(run_id=run_id, **settings)
+        sources = Sources(self._operation, None, {}, None, None, None, config)
+        try:
+            plan = await Order(sources).compiled(snapshot)
+        except RunChangedError as error:
+            raise RunChangedError(
+                f"This worker has other definitions than the run. {error}"
+            ) from None
+        return plan, Wire({node.path: node for node in plan.walk()})
+
+
+async def _attempt(session: Session, step: Step, task: Json, codec: Wire) -> Json:
+    """One of the `Worker`'s methods, with the reports that the scheduler would make around it."""
+    is_work = task["action"] == "produce"
+    try:
+        if task["action"] == "verify":
+            await session.verify(step, codec.result(step.path, task["value"]))
+            return {"value": None}
+        if task["action"] == "when":
+            if not (applies := await session.applies(step)):
+                await session.report(step, "skipped")
+            return {"value": applies}
+        await session.report(step, "started")
+        value = await session.produce(step)
+        packed = None if value is None else storable(value, step.node.operation.produces)
+        await session.report(step, "done", value)
+        return {"value": packed}
+    except JournalError:
+        raise
+    except RunPaused as pause:
+        await session.report(step, "paused")
+        return {"interrupts": [each.model_dump(mode="json") for each in pause.interrupts]}
+    except asyncio.CancelledError:
+        await session.report(step, "cancelled")
+        raise
+    except Exception as cause:
+        error = as_run_error(cause, step.path)
+        if is_work:
+            await session.report(step, "failed", error)
+        return {"error": pack_error(error)}
+
+
+async def _flush(journal: Journal, seam: Seam) -> None:
+    if notes := await seam.drain():
+        await journal.append(seam.run_id, notes)
+
+
+async def _records_of(journal: Journal, task: Json) -> list[Record]:
+    """What earlier attempts at a step left, and the answers that it may be waiting for."""
+    records = await journal.records(task["run_id"], task["path"])
+    for kind in get_args(Interrupt.model_fields["kind"].annotation) if records else ():
+        records += await journal.records(task["run_id"], f"{kind}-")
+    return records
+
+
+def _with_times(untold: Sequence[Json], records: Sequence[Record]) -> list[Record]:
+    """A composite lasts from its first child's start to its last one's end."""
+    spans: dict[str, tuple[float, float]] = {}
+
+    def widen(record: Record) -> Record:
+        first, last = spans.get(record.parent, (record.started, 0))
+        spans[record.parent] = min(first, record.started), max(last, record.ended or 0)
+        return record
+
+    for record in latest(r for r in records if r.kind == "operation").values():
+        widen(record)
+    now, timed = time.time(), []
+    for fields in untold:  # children come before their parents
+        started, ended = spans.get(fields["path"], (now, now))
+        timed.append(widen(replace(Record("operation", **fields), started=started, ended=ended)))
+    return timed
+
+
+class _Forward(Channel):
+    def __init__(self, listener: Listener, codec: Wire) -> None:
+        super().__init__(detail=True)
+        self._listener, self._codec = listener, codec
+
+    async def put(self, chunk: RuntimeStreamChunk) -> None:
+        data = chunk.model_dump(mode="json", exclude_defaults=True)
+        if chunk.artifact is not None and self._codec.node_at(chunk.path):
+            data["artifact"] = self._codec.pack_result(chunk.path, chunk.artifact)
+        await self._listener(data)
+
+
+class _SharedLedger(Ledger):
+    """Counts in a document of the journal, so that all workers draw on one budget."""
+
+    def __init__(self, budget: Budget | None, journal: Journal, run_id: str) -> None:
+        super().__init__(budget)
+        self._journal, self._scope = journal, f"run:{run_id}"
+
+    async def reset(self, spent: Spending) -> None:
+        await self._update(lambda _: spent)
+
+    async def change(self, amount: Spending, *, if_within_budget: bool = False) -> None:
+        def added(spent: Spending) -> Spending:
+            if if_within_budget and self.budget:
+                spent.refuse_past(self.budget)
+            spent.add(amount)
+            return spent
+
+        await self._update(added)
+
+    async def _update(self, change: Callable[[Spending], Spending]) -> None:
+        while True:
+            stored = await self._journal.read(self._scope, _SPENT)
+            spent = change(Spending(**stored.value) if stored else Spending())
+            version = stored.version if stored else 0
+            if await self._journal.write(self._scope, _SPENT, asdict(spent), version):
+                return

@@ -1,0 +1,27 @@
+"""What each kind of plugin must do, as pytest suites.
+
+Subclass one under a name that starts with ``Test``, and give it its one fixture. The tests are
+synchronous and run their own event loops, so they need no pytest plugin.
+"""
+
+# ruff: noqa: E402
+import pytest
+
+for _suite in ("block_store", "driver", "journal", "projector", "protocol", "tool_registry"):
+    pytest.register_assert_rewrite(f"{__name__}.{_suite}")  # before the import, or it is too late
+
+from crewmaster.testing.contracts.block_store import BlockStoreContract
+from crewmaster.testing.contracts.driver import DriverContract
+from crewmaster.testing.contracts.journal import JournalContract
+from crewmaster.testing.contracts.projector import ProjectorContract
+from crewmaster.testing.contracts.protocol import ProtocolContract
+from crewmaster.testing.contracts.tool_registry import ToolRegistryContract
+
+__all__ = [
+    "BlockStoreContract",
+    "DriverContract",
+    "JournalContract",
+    "ProjectorContract",
+    "ProtocolContract",
+    "ToolRegistryContract",
+]
