@@ -1,0 +1,49 @@
+"""``crewmaster run``."""
+
+import argparse
+import asyncio
+
+from crewmaster import ConfigurationError
+from crewmaster_cli import inputs, invocation, terminal
+from crewmaster_cli.attempt import Attempt, add_output_options, new_run_id
+from crewmaster_cli.project import add_pipeline_options, changes_of, open_project
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_input_option(parser)
+    add_pipeline_options(parser)
+    parser.add_argument("--reuse", action="store_true", help="keep results that have not changed")
+    parser.add_argument(
+        "--force",
+        action="append",
+        metavar="OPERATION",
+        help="redo this operation and reuse the rest; repeatable",
+    )
+    parser.add_argument("--run-id", metavar="ID", help="name the run; a known id resumes it")
+    parser.add_argument(
+        "--keep-going", action="store_true", help="after a failure, finish independent branches"
+    )
+    parser.add_argument("--no-journal", action="store_true", help="store nothing")
+    add_output_options(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    return asyncio.run(_run(args))
+
+
+async def _run(args: argparse.Namespace) -> int:
+    project, changes = open_project(args, has_inputs=True), changes_of(args)
+    run_id = project.config.run_id
+    journal = project.journal() if run_id else None
+    resumes = journal and run_id and await journal.get_run(run_id)
+    if journal and resumes:
+        earlier = await invocation.recall(journal, resumes.run_id, changes)
+        project, changes = open_project(args, earlier, has_inputs=True), earlier | changes
+        terminal.note(f"Run {run_id} exists, and goes on with the inputs and blocks it began with.")
+    project.require()
+    plan = await asyncio.to_thread(project.plan)
+    given = inputs.read_inputs(project, args.input, plan)
+    if not resumes and (missing := inputs.lacking(plan, given)):
+        raise ConfigurationError(f"The pipeline needs {inputs.advice(missing)}.")
+    attempt = Attempt(project, args, run_id or new_run_id(), changes)
+    return attempt.conclude(await attempt.make(given))

@@ -1,0 +1,156 @@
+"""``crewmaster runs``."""
+
+import argparse
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, get_args
+
+from crewmaster import ConfigurationError, RunLockedError
+from crewmaster.execution.journal import Record, RunInfo, RunStatus
+from crewmaster.execution.records import latest, open_interrupts, usage_of
+from crewmaster_cli import answers, terminal
+from crewmaster_cli.exits import Exit
+from crewmaster_cli.progress import spending
+from crewmaster_cli.project import Project, add_config_option, add_journal_option, open_project
+from crewmaster_cli.stored import errors_of, find_run
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", default="list", choices=["list", "show", "prune"])
+    parser.add_argument("ids", nargs="*", metavar="ID", help="an id, its start or end, or 'last'")
+    add_config_option(parser)
+    add_journal_option(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    chosen = parser.add_argument_group("list and prune")
+    chosen.add_argument("--status", action="append", choices=get_args(RunStatus))
+    chosen.add_argument("--scope", help="only the runs of this scope")
+    chosen.add_argument("--older-than", type=_age, metavar="AGE", help="such as 12h, 30d or 2w")
+    chosen.add_argument("--limit", type=_count, default=20, help="runs to list (default: 20)")
+    chosen.add_argument("--keep", type=_count, metavar="N", help="spare the newest N from pruning")
+    chosen.add_argument("--dry-run", action="store_true", help="only say what would be pruned")
+
+
+def main(args: argparse.Namespace) -> int:
+    action = {"list": _list, "show": _show, "prune": _prune}[args.action]
+    return asyncio.run(action(open_project(args), args))
+
+
+async def _list(project: Project, args: argparse.Namespace) -> int:
+    runs = await _matching(project, args)
+    shown = runs[: args.limit]
+    if args.json:
+        terminal.result_json(shown)
+    elif shown:
+        rows = [(run.run_id, run.name, run.status, _date(run.updated)) for run in shown]
+        terminal.result(terminal.table([("ID", "PIPELINE", "STATUS", "UPDATED"), *rows]))
+    if len(runs) > len(shown):
+        terminal.note(f"... and {len(runs) - len(shown):,} more. Raise --limit to see them.")
+    elif not runs:
+        terminal.note("No runs." if project.journal() else project.why_no_runs())
+    return Exit.OK
+
+
+async def _show(project: Project, args: argparse.Namespace) -> int:
+    if len(args.ids) > 1:
+        raise ConfigurationError("'crewmaster runs show' takes one id.")
+    journal, run = await find_run(project, args.ids[0] if args.ids else "last")
+    records = await journal.records(run.run_id)
+    operations = [record for record in latest(records).values() if record.kind == "operation"]
+    root = next((record for record in operations if not record.parent), None)
+    details = {
+        **asdict(run),
+        "usage": usage_of(records),
+        "operations": [_operation(record) for record in operations],
+        "interrupts": open_interrupts(records),
+        "errors": errors_of(records),
+        "output": root.data.get("output") if root else None,
+    }
+    if args.json:
+        terminal.result_json(details)
+    else:
+        _print(run, details)
+    return Exit.OK
+
+
+async def _prune(project: Project, args: argparse.Namespace) -> int:
+    if not (args.ids or args.status or args.older_than is not None or args.keep is not None):
+        raise ConfigurationError(
+            "Say what to prune: ids, --older-than AGE, --status STATUS or --keep N."
+        )
+    runs = await _matching(project, args)
+    if not (args.ids or args.status):  # someone may be waiting on these
+        runs = [run for run in runs if run.status not in ("paused", "running")]
+    journal, pruned, locked = project.journal(), [], []
+    spared = await journal.runs(args.scope, args.keep) if journal and args.keep else []
+    for run in (run for run in runs if run not in spared):
+        try:
+            if journal and not args.dry_run:
+                await journal.delete_run(run.run_id)
+            pruned.append(run.run_id)
+        except RunLockedError:
+            locked.append(run.run_id)
+            terminal.note(f"{run.run_id} is being worked on, and stays.")
+    if args.json:
+        terminal.result_json({"pruned": pruned, "locked": locked, "dry_run": args.dry_run})
+    elif pruned:
+        terminal.result("\n".join(pruned))
+    verb = "Would prune" if args.dry_run else "Pruned"
+    terminal.note(f"{verb} {terminal.counted(len(pruned), 'run')}.")
+    return Exit.UNAVAILABLE if locked else Exit.OK
+
+
+async def _matching(project: Project, args: argparse.Namespace) -> Sequence[RunInfo]:
+    if args.ids:
+        runs = list(dict.fromkeys([(await find_run(project, each))[1] for each in args.ids]))
+    else:
+        runs = await journal.runs(args.scope) if (journal := project.journal()) else []
+    return [
+        run
+        for run in runs
+        if (not args.status or run.status in args.status)
+        and (args.older_than is None or run.updated <= time.time() - args.older_than)
+    ]
+
+
+def _operation(record: Record) -> dict[str, Any]:
+    return {
+        "path": record.path,
+        "status": "reused" if record.data.get("reused") else record.status,
+        "seconds": (record.ended or record.started) - record.started,
+        "calls": record.data.get("usage", {}).get("calls", 0),
+    }
+
+
+def _print(run: RunInfo, details: dict[str, Any]) -> None:
+    head = [("Run", run.run_id), ("Pipeline", run.name), ("Status", run.status)]
+    head += [("Scope", run.scope)] if run.scope else []
+    head += [("Started", _date(run.created)), ("Spent", spending(details["usage"]))]
+    rows = [(o["status"], o["path"], f"{o['seconds']:.1f} s") for o in details["operations"]]
+    sections = [terminal.table(head), terminal.table(rows)]
+    sections += [f"error: {each.get('error', '')}" for each in details["errors"]]
+    sections += map(answers.describe, details["interrupts"])
+    terminal.result("\n\n".join(filter(None, sections)))
+    if run.status == "completed":
+        terminal.result("")
+        terminal.result_json(details["output"])
+
+
+def _date(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def _age(text: str) -> float:
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smhdw])", text.strip()):
+        return float(match[1]) * _UNITS[match[2]]
+    raise argparse.ArgumentTypeError(f"'{text}' is not an age such as 90m, 12h, 30d or 2w")
+
+
+def _count(text: str) -> int:
+    if text.isdecimal():
+        return int(text)
+    raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0")

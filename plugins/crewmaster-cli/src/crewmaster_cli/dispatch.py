@@ -1,0 +1,114 @@
+"""Finds the command, imports that one alone, and turns errors into messages and exit codes."""
+
+import argparse
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from crewmaster import plugins
+from crewmaster.errors import ConfigurationError, CrewMasterError
+from crewmaster_cli import terminal
+from crewmaster_cli.exits import Exit, exit_for
+
+COMMANDS = {
+    "new": "Start a project, or a plugin",
+    "check": "Find wiring and prompt mistakes, with no model, key or input",
+    "plan": "Show the operations, and what would run again and why",
+    "render": "Show the exact request that an operation would send",
+    "run": "Run the pipeline, and print its result as JSON",
+    "resume": "Go on with a paused or failed run",
+    "runs": "List, show and prune the journal's runs",
+    "report": "Write a report of a run",
+    "chat": "Talk to an agent, or to a channel of several",
+    "blocks": "List, show, push and compare prompt blocks",
+    "plugins": "List the installed plugins",
+    "doctor": "Check the installation and the project's settings",
+    "migrate": "Find uses of the legacy API in an application",
+}
+DEBUG = "CREWMASTER_DEBUG"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line, and return its exit code."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return int(_dispatch(arguments))
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            return stop.code or 0
+        terminal.note(f"error: {stop.code}")
+        return Exit.FAILED.value
+    except KeyboardInterrupt:
+        terminal.note("Interrupted.")
+        return Exit.INTERRUPTED.value
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.BROKEN_PIPE.value
+    except Exception as error:
+        if os.environ.get(DEBUG):
+            terminal.note(traceback.format_exc())
+        terminal.note(f"error: {_explained(error)}")
+        return exit_for(error).value
+
+
+def _dispatch(arguments: list[str]) -> int:
+    match arguments:
+        case [] | ["-h" | "--help", *_] | ["help"]:
+            terminal.result(_overview())
+            return Exit.OK
+        case ["-V" | "--version", *_]:
+            from importlib.metadata import version
+
+            terminal.result(f"crewmaster {version('crewmaster-kernel')}")
+            return Exit.OK
+        case ["help", name, *_]:
+            return _dispatch([name, "--help"])
+        case ["report", *rest]:
+            return int(importlib.import_module("crewmaster_cli.report").main(rest))
+        case [name, *rest] if name in COMMANDS:
+            return _built_in(name, rest)
+    return _from_plugin(arguments[0], arguments[1:])
+
+
+def _built_in(name: str, arguments: list[str]) -> int:
+    command = importlib.import_module(f"crewmaster_cli.commands.{name}")
+    parser = argparse.ArgumentParser(
+        prog=f"crewmaster {name}", description=f"{COMMANDS[name]}.", allow_abbrev=False
+    )
+    command.add_arguments(parser)
+    args = parser.parse_args(arguments)
+    with terminal.reserved_stdout(), terminal.logged_warnings():
+        return int(command.main(args))
+
+
+def _from_plugin(name: str, arguments: list[str]) -> int:
+    offered = {info.name for info in plugins.installed("commands")}
+    if name.startswith("-"):
+        raise ConfigurationError(f"Name the command first, as in: crewmaster run {name} ...")
+    if name not in offered and (hint := plugins.did_you_mean(name, [*COMMANDS, *offered])):
+        raise ConfigurationError(f"There is no command '{name}'.{hint}")
+    return plugins.find("commands", name).load()(arguments) or 0
+
+
+def _overview() -> str:
+    added = [info for info in plugins.installed("commands") if info.name not in COMMANDS]
+    lines = ["usage: crewmaster COMMAND [options]", "", "Commands:"]
+    lines += [f"  {name:<9} {summary}" for name, summary in COMMANDS.items()]
+    if added:
+        lines += ["", "From plugins:"]
+        lines += [f"  {info.name:<9} {info.summary() or info.distribution}" for info in added]
+    return "\n".join([*lines, "", "For a command's options: crewmaster COMMAND --help"])
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, CrewMasterError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"{frame.filename}:{frame.lineno}: {type(error).__name__}: {error}\n"
+        f"For the traceback, set {DEBUG}=1."
+    )

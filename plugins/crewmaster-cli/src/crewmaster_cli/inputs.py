@@ -1,0 +1,91 @@
+"""Matches ``--input`` and ``--set`` to the values that a plan needs."""
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from crewmaster import ConfigurationError, ExecutionPlan
+from crewmaster.operations.plans import PlanInput
+from crewmaster.plugins import did_you_mean, type_name
+from crewmaster_cli import settings, terminal
+from crewmaster_cli.input_files import DATA_SUFFIXES, read_value
+from crewmaster_cli.project import Project
+
+
+def add_input_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="an input, from JSON or YAML; '-' is stdin (default: inputs/NAME.yaml); repeatable",
+    )
+
+
+def read_named(
+    project: Project, arguments: Sequence[str], wanted: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The values that were given, by name. `wanted` has the type of each name."""
+    files = _files(arguments, wanted)
+    fields: dict[str, dict[str, Any]] = {}
+    for key, value in project.input_fields.items():
+        name, _, rest = key.partition(".")
+        if name not in wanted:
+            raise settings.unknown_key(key, wanted)
+        fields.setdefault(name, {})[rest] = value
+    for name in wanted:
+        if name not in files and (file := _default_file(project, name)):
+            terminal.note(f"Reading {name} from {file}")
+            files[name] = file
+    return {
+        name: read_value(kind, files.get(name), fields.get(name, {}))
+        for name, kind in wanted.items()
+        if name in files or name in fields
+    }
+
+
+def read_inputs(
+    project: Project, arguments: Sequence[str], plan: ExecutionPlan[Any]
+) -> dict[Any, Any]:
+    """The plan's inputs that were given, by type."""
+    wanted = {each.name: each.type for each in plan.inputs}
+    return {wanted[name]: value for name, value in read_named(project, arguments, wanted).items()}
+
+
+def lacking(plan: ExecutionPlan[Any], given: Mapping[Any, Any]) -> list[PlanInput]:
+    return [
+        each
+        for each in plan.inputs
+        if each.required and each.type not in given and each.type not in plan.store
+    ]
+
+
+def advice(missing: Sequence[PlanInput]) -> str:
+    return ", ".join(f"--input {each.name}=FILE ({type_name(each.type)})" for each in missing)
+
+
+def _files(arguments: Sequence[str], wanted: Mapping[str, Any]) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for argument in arguments:
+        name, equals, file = argument.partition("=")
+        if not equals and len(wanted) == 1:
+            name, file = next(iter(wanted)), argument
+        known = f"The inputs are: {', '.join(wanted)}." if wanted else "The plan takes no input."
+        if not file:
+            raise ConfigurationError(f"--input takes NAME=FILE, not '{argument}'. {known}")
+        if name not in wanted:
+            raise ConfigurationError(
+                f"There is no input named '{name}'.{did_you_mean(name, wanted)} {known}"
+            )
+        if name in files:
+            raise ConfigurationError(f"The input '{name}' is given twice. Keep one.")
+        files[name] = file
+    return files
+
+
+def _default_file(project: Project, name: str) -> str | None:
+    files = (Path(project.folder, "inputs", name + suffix) for suffix in DATA_SUFFIXES)
+    return next((os.path.relpath(file) for file in files if file.is_file()), None)

@@ -1,0 +1,185 @@
+"""The project that a command works on: its configuration, pipeline and journal."""
+
+import argparse
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from crewmaster import ConfigurationError, ExecutionConfig, ExecutionPlan, Operation, resolve_plan
+from crewmaster.execution.journal import Journal
+from crewmaster.plugins import as_plugin, install_command, installed
+from crewmaster_cli import settings
+
+FILE_NAMES = ("crewmaster.yaml", "crewmaster.yml")
+
+
+def add_config_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-c",
+        "--config",
+        metavar="FILE",
+        type=Path,
+        help="the configuration (default: the nearest crewmaster.yaml, from here upwards)",
+    )
+
+
+def add_journal_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--journal", metavar="URL", help="use this journal instead")
+
+
+def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
+    add_config_option(parser)
+    add_journal_option(parser)
+    parser.add_argument("--pipeline", metavar="MODULE:NAME", help="use this operation instead")
+    parser.add_argument("--runtime", metavar="DRIVER", help="such as local, or openai:MODEL")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting or a field of an input, as in cfg.language=es; repeatable",
+    )
+
+
+def changes_of(args: argparse.Namespace) -> dict[str, Any]:
+    """What the options change, by dotted key."""
+    flags = ("pipeline", "runtime", "journal", "reuse", "force", "keep_going", "run_id")
+    changes = {name: getattr(args, name) for name in flags if getattr(args, name, None)}
+    if "force" in changes:
+        changes["reuse"] = True  # forcing one operation means something only if others are kept
+    return changes | settings.read_assignments(getattr(args, "set", ()))
+
+
+class Environment(dict[str, str]):
+    """Lets a file be read without its secrets: a variable that is not set stands for itself."""
+
+    def __init__(self) -> None:
+        super().__init__(os.environ)
+        self.needed: dict[str, bool] = {}
+        """Each variable that the file has no default for, and whether it is set."""
+
+    def __getitem__(self, name: str) -> str:
+        self.needed[name] = name in self
+        return self.get(name, f"${{{name}}}")
+
+
+@dataclass(frozen=True)
+class Project:
+    config: ExecutionConfig
+    folder: Path
+    variables: Mapping[str, bool]
+    input_fields: Mapping[str, Any]
+    """The ``--set`` values that name no setting."""
+    default_journal: Path | None
+    """The journal's file, if the configuration names no journal."""
+
+    def unset(self, names: Iterable[str] = settings.SETTINGS) -> dict[str, str]:
+        """The missing environment variables that these settings use, each with its setting."""
+        missing = [variable for variable, is_set in self.variables.items() if not is_set]
+        return {
+            variable: name
+            for name in (sorted(names) if missing else ())
+            for variable in missing
+            if f"${{{variable}}}" in str(self.config.model_dump(include={name}))
+        }
+
+    def require(self, names: Iterable[str] = settings.SETTINGS) -> None:
+        """Raise unless these settings have every environment variable that they use."""
+        if (source := self.config.source) and (unset := self.unset(names)):
+            raise ConfigurationError(
+                "\n".join(
+                    f"{source.name}:{source.line_of([name])}: The environment variable "
+                    f"{variable} is not set. Set it, or write ${{{variable}:-default}}."
+                    for variable, name in unset.items()
+                )
+            )
+
+    def operation(self) -> Operation[Any]:
+        reference, source = self.config.pipeline, self.config.source
+        if not reference and source:
+            raise ConfigurationError(
+                f"{source.name} names no pipeline. Add 'pipeline: module:attribute'."
+            )
+        if not reference:
+            raise ConfigurationError(
+                "There is no crewmaster.yaml here or above. Start a project with 'crewmaster new "
+                "DIR', or give --config FILE or --pipeline MODULE:NAME."
+            )
+        found = self.config.load(reference)
+        if not isinstance(found, Operation):
+            raise ConfigurationError(
+                f"The pipeline {reference} is a {type(found).__name__}. Name an Operation."
+            )
+        return found
+
+    def plan(self, inputs: Any = ()) -> ExecutionPlan[Any]:
+        """The checked plan. It needs no key, and no variable that only a run would use."""
+        self.require(["pipeline", "blocks", "context"])
+        config = self.config
+        for name, stand_in in (("runtime", None), ("journal", "memory"), ("engine", None)):
+            if isinstance(getattr(config, name), str) and self.unset([name]):
+                config = config.replace(**{name: stand_in})
+        return resolve_plan(self.operation(), inputs=inputs, config=config)
+
+    def journal(self) -> Journal | None:
+        """The journal to read, or None if nothing can be in it. Reading makes no file."""
+        if self.config.journal is None:
+            return None
+        if self.default_journal and not self.default_journal.exists():
+            return None
+        self.require(["journal"])
+        journal: Journal = as_plugin("journals", self.config.journal)
+        return journal
+
+    def journal_to_write(self) -> Journal | None:
+        if self.default_journal and not self.default_journal.parent.exists():
+            self.default_journal.parent.mkdir(exist_ok=True)
+            (self.default_journal.parent / ".gitignore").write_text("*\n")  # runs hold user data
+        journal: Journal | None = as_plugin("journals", self.config.journal)
+        return journal
+
+    def why_no_runs(self) -> str:
+        if self.config.journal is None:
+            return f"There is no journal. Install one with: {install_command('standard')}"
+        return f"No run has been made in {self.folder}."
+
+
+def open_project(
+    args: argparse.Namespace, earlier: Mapping[str, Any] | None = None, *, has_inputs: bool = False
+) -> Project:
+    """`earlier` holds changes that the options may override."""
+    changes, file = {**(earlier or {}), **changes_of(args)}, args.config or find_file()
+    fields = {key: changes.pop(key) for key in list(changes) if not settings.is_setting(key)}
+    if fields and not has_inputs:
+        raise settings.unknown_key(next(iter(fields)))
+    environment = Environment()
+    config = _read(file, environment) if file else ExecutionConfig()
+    folder, database = config.source.folder if config.source else Path.cwd(), None
+    config = settings.applied(config, changes)
+    if getattr(args, "no_journal", False):
+        config = config.replace(journal=None)
+    elif config.journal is None and any(info.name == "sqlite" for info in installed("journals")):
+        database = folder / ".crewmaster" / "runs.db"
+        config = config.replace(journal=f"sqlite:///{database.as_posix()}")
+    return Project(config, folder, environment.needed, fields, database)
+
+
+def find_file() -> Path | None:
+    here = Path.cwd()
+    files = (folder / name for folder in (here, *here.parents) for name in FILE_NAMES)
+    return next((Path(os.path.relpath(file)) for file in files if file.is_file()), None)
+
+
+def _read(file: Path, environment: Environment) -> ExecutionConfig:
+    if file.is_dir():
+        file /= FILE_NAMES[0]
+    try:
+        return ExecutionConfig.from_file(file, env=environment)
+    except ConfigurationError as error:
+        if unset := [name for name, is_set in environment.needed.items() if not is_set]:
+            raise ConfigurationError(
+                f"{error}\nNot set in the environment: {', '.join(unset)}."
+            ) from None
+        raise

@@ -1,0 +1,88 @@
+"""Finds runs in a journal, and the values that they were given and produced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic_core import to_json
+
+from crewmaster import ConfigurationError
+from crewmaster.execution.journal import Journal, Record, RunInfo
+from crewmaster.execution.records import latest
+from crewmaster.plugins import did_you_mean, type_name
+from crewmaster_cli.project import Project
+
+
+async def find_run(project: Project, wanted: str) -> tuple[Journal, RunInfo]:
+    """The run with this id, the only one whose id starts or ends so, or for ``last`` the newest."""
+    journal = project.journal()
+    if journal is None:
+        raise ConfigurationError(f"There is no run '{wanted}'. {project.why_no_runs()}")
+    if run := await journal.get_run(wanted):
+        return journal, run
+    runs = await journal.runs(limit=1 if wanted == "last" else None)
+    if wanted != "last":
+        ids = [run.run_id for run in runs]
+        runs = [r for r in runs if r.run_id.startswith(wanted) or r.run_id.endswith(wanted)]
+    if len(runs) == 1:
+        return journal, runs[0]
+    if runs:
+        some = ", ".join(run.run_id for run in runs[:5])
+        raise ConfigurationError(f"'{wanted}' matches {len(runs)} runs, such as {some}.")
+    hint = "" if wanted == "last" else did_you_mean(wanted, ids)
+    raise ConfigurationError(f"There is no run '{wanted}'.{hint} See: crewmaster runs list")
+
+
+def errors_of(records: Sequence[Record]) -> list[dict[str, Any]]:
+    """Why the run's last attempt failed."""
+    last = latest(records).get(("run", ""))
+    return list(last.data.get("errors", ())) if last else []
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """Its methods raise `LookupError` for a value that is absent, or no longer fits its type."""
+
+    run_id: str
+    records: dict[tuple[str, str], Record]
+
+    def input(self, kind: Any) -> Any:
+        stored = self.records["snapshot", "#snapshot"].data["data"]
+        by_name = {name.rpartition(":")[2]: value for name, value in stored.items()}
+        name = kind.__qualname__ if isinstance(kind, type) else type_name(kind)
+        return _typed(_untagged(by_name[name]), kind)
+
+    def output(self, path: str, kind: Any) -> Any:
+        return _typed(self.records["operation", path].data["output"], kind)
+
+
+async def earlier_run(project: Project, name: str, run_id: str | None = None) -> EarlierRun | None:
+    """That run, or the newest of this pipeline."""
+    if run_id:
+        source, run = await find_run(project, run_id)
+        return EarlierRun(run.run_id, latest(await source.records(run.run_id)))
+    journal = None if project.unset(["journal"]) else project.journal()
+    for run in await journal.runs(project.config.scope) if journal else ():
+        if journal and run.name == name:
+            return EarlierRun(run.run_id, latest(await journal.records(run.run_id)))
+    return None
+
+
+def _untagged(data: Any) -> Any:
+    """A snapshot's value without the names of its types."""
+    if isinstance(data, list):
+        return [*map(_untagged, data)]
+    if not isinstance(data, dict):
+        return data
+    if data["type"] == "dict":
+        return {_untagged(key): _untagged(item) for key, item in data["value"]}
+    is_collection = data["type"] in ("tuple", "set", "frozenset")
+    return _untagged(data["value"]) if is_collection else data["value"]
+
+
+def _typed(data: Any, kind: Any) -> Any:
+    try:
+        return TypeAdapter(kind).validate_json(to_json(data), by_name=True)
+    except (ValueError, PydanticUserError) as error:
+        raise LookupError(type_name(kind)) from error

@@ -1,0 +1,86 @@
+"""The terminal: results go to stdout, and everything else to stderr."""
+
+import io
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, TextIO
+
+from crewmaster import plugins
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_reserved: list[TextIO] = []
+
+
+def result(text: str, end: str = "\n") -> None:
+    stream = _reserved[-1] if _reserved else sys.stdout
+    print(printable(text) if stream.isatty() else text, end=end, file=stream, flush=True)
+
+
+def result_json(value: Any) -> None:
+    result(json.dumps(plugins.plain(value), indent=2, ensure_ascii=False))
+
+
+def note(text: str, end: str = "\n") -> None:
+    print(printable(plugins.redact(text)), end=end, file=sys.stderr, flush=True)
+
+
+def ask(prompt: str) -> str | None:
+    """A line from the person, or None at the end of the input."""
+    if sys.stdin.isatty():
+        note(prompt, end="")
+    line = sys.stdin.readline()
+    return line.rstrip("\r\n") if line else None
+
+
+def printable(text: str) -> str:
+    """Text from a model or a file, with nothing in it that would steer the terminal."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[None]:
+    """Send what a user's code or its child processes print to stderr, so results stay parsable."""
+    with ExitStack() as stack:
+        stream: TextIO = sys.stdout
+        if stream is sys.__stdout__ and isinstance(stream, io.TextIOWrapper):
+            stream.flush()
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream = stack.enter_context(
+                open(os.dup(1), "w", encoding=encoding, errors="backslashreplace")
+            )
+            os.dup2(2, 1)
+            stack.callback(os.dup2, stream.fileno(), 1)
+        _reserved.append(stream)
+        stack.callback(_reserved.pop)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"warning: {record.getMessage()}")
+
+
+@contextmanager
+def logged_warnings() -> Iterator[None]:
+    logger, handler = logging.getLogger("crewmaster"), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
