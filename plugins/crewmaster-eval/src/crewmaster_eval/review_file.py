@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from crewmaster import ConfigurationError, ExecutionConfig, Operation
-from crewmaster.plugins import Many, did_you_mean
+from crewmaster.plugins import Many, did_you_mean, installed
 from crewmaster_eval.judges import Judge
 from crewmaster_eval.review import PerformanceReview, Scorer
 from crewmaster_eval.rules import RULES
@@ -52,10 +52,20 @@ def load_review(
     operation = config.load(config.pipeline)
     if not isinstance(operation, Operation):
         raise ConfigurationError(f"The pipeline {config.pipeline} is not an Operation.")
+    if config.journal is None and any(each.name == "sqlite" for each in installed("journals")):
+        config = config.replace(journal=_own_journal(path.absolute().parent / ".crewmaster"))
     cases, name = dataset or path.parent / file.dataset, f"{operation.name} ({path.name})"
     return PerformanceReview(
         operation, cases, scorers, variants=variants, config=config, limit=limit, name=name
     )
+
+
+def _own_journal(folder: Path) -> str:
+    """Apart from the project's default journal, so that its list of runs stays short."""
+    if not folder.exists():
+        folder.mkdir(exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    return f"sqlite:///{(folder / 'eval.db').as_posix()}"
 
 
 def _scorer(setting: Any, config: ExecutionConfig) -> Scorer:

@@ -1,0 +1,73 @@
+// Everything about the selected operation.
+
+const fold = (summary, isOpen, ...children) =>
+  el('details', { open: isOpen }, el('summary', {}, summary), children);
+
+const aside = (...parts) => el('span', { class: 'aside' }, dotted(...parts));
+
+const labelled = (label, note, text, kind = '') => el('div', { class: `part ${kind}` },
+  el('div', { class: 'caption' }, el('code', {}, label), aside(note)), el('pre', { dir: 'auto' }, text));
+
+function drawPrompt(turn) {
+  return [
+    (turn.prompt ?? []).map((part) => labelled(part.source, part.section, part.text, `prompt ${part.section}`)),
+    (turn.history ?? []).map((message) => labelled(message.role, 'history', message.content)),
+    turn.attachments?.length > 0 && el('p', {}, `Attached: ${turn.attachments.join(', ')}`),
+  ];
+}
+
+const EVENT_NAMES = { when: 'condition', search: 'tool search' };
+
+function drawEvent(event, isOnlyTurn) {
+  const isTurn = event.kind === 'turn', status = event.reused ? 'reused' : event.status;
+  const name = isTurn ? event.path.slice(event.path.lastIndexOf(`@${event.name}`) + 1) : event.name;
+  const retries = event.retries ?? [];
+  const summary = [
+    el('span', { class: 'kind' }, event.wants ?? EVENT_NAMES[event.kind] ?? event.kind), el('b', {}, name),
+    status !== 'done' && badge(status),
+    retries.length > 0 && el('span', { class: 'badge paused' }, `retried ${retries.length}×`),
+    aside(spending(event.usage), lasted(event.span)),
+  ];
+  const isOpen = isTurn ? isOnlyTurn || !['done', 'reused'].includes(status) : event.kind !== 'model' || status !== 'done';
+  const body = isTurn ? [drawPrompt(event), (event.events ?? []).map((each) => drawEvent(each))] : [
+    retries.map((retry) => block(`${retry.model}: ${retry.error} (waited ${duration(retry.wait)})`, 'retry')),
+    event.hints && el('p', {}, `Hints: ${event.hints}`),
+    event.tools?.length > 0 && el('p', {}, `Tools on offer: ${event.tools.join(', ')}`),
+    event.calls?.length > 0 && el('p', {}, `Called: ${event.calls.join(', ')}`),
+    event.question && el('p', {}, event.question),
+    block(event.arguments, 'arguments'), block(event.answer), block(event.output), block(event.error, 'error'),
+  ];
+  return el('div', { class: `event ${event.kind}-event` }, fold(summary, isOpen, body));
+}
+
+function drawTeam(team) {
+  const said = (each) => labelled(each.agent, each.key, each.error ?? each.output, each.error ? 'error' : 'said');
+  return [
+    el('h3', {}, 'Transcript',
+      aside(team.agreed ? 'agreed' : 'no agreement', team.stop_reason, plural(team.rounds, 'round'))),
+    team.transcript.map(said),
+    team.dissent.length > 0 && [el('h3', {}, 'Dissent'), team.dissent.map(said)],
+  ];
+}
+
+function drawDetails(operation, run) {
+  const { usage, events } = operation, turns = events.filter((each) => each.kind === 'turn');
+  const facts = [
+    ['Produces', operation.produces], ['Run by', dotted(worker(operation), operation.protocol && operation.agents.join(', '))],
+    ['Needs', operation.sources.map((each) => each.name).join(', ')],
+    ['Time', dotted(lasted(operation.span), operation.critical && 'on the critical path')],
+    ['Used', dotted(usage.calls && plural(usage.calls, 'call'), spending(usage))],
+    ['Reused', operation.status === 'reused' && 'from an earlier run, at no cost'],
+  ].filter(([, value]) => value);
+  const given = operation.parent ? [] : Object.entries(run.given);
+  return [
+    el('h2', {}, el('span', { class: 'title' }, operation.name), badge(operation.status), aside(operation.parent)),
+    el('dl', {}, facts.map(([name, value]) => [el('dt', {}, name), el('dd', {}, value)])),
+    block(operation.error, 'error'),
+    operation.change && [el('h3', {}, 'Changes'), drawDifferences(operation.change.differences)],
+    given.length > 0 && [el('h3', {}, 'Given'), given.map(([name, text]) => labelled(name, '', text))],
+    'output' in operation && [el('h3', {}, 'Output'), el('pre', { id: 'output', dir: 'auto' }, operation.output)],
+    operation.team && drawTeam(operation.team),
+    events.length > 0 && [el('h3', {}, turns.length ? 'Prompts and calls' : 'Calls'), events.map((each) => drawEvent(each, turns.length === 1))],
+  ];
+}

@@ -1,0 +1,96 @@
+"""A whole run as the data that the page draws."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from crewmaster.execution.journal import Record, RunInfo
+from crewmaster.execution.records import open_interrupts, paid_calls
+from crewmaster_cli.report.events import View, events_of, text_of, usage_view
+from crewmaster_cli.report.timing import Clock, critical_path, spans_of
+from crewmaster_cli.report.tree import Node, plant
+from crewmaster_cli.stored import _untagged, errors_of
+
+
+def run_view(run: RunInfo, records: Sequence[Record]) -> View:
+    clock, root = Clock(records), plant(records)
+    snapshot = next((each.data for each in records if each.path == "#snapshot"), {})
+    return {
+        "id": run.run_id,
+        "name": run.name,
+        "status": run.status,
+        "created": run.created,
+        "seconds": clock.total,
+        "resumes": clock.resumes,
+        "usage": usage_view(records),
+        "errors": errors_of(records),
+        "waiting": [
+            {"id": each.id, "operation": each.operation, "question": each.question}
+            for each in open_interrupts(records)
+        ],
+        "given": _given(snapshot),
+        "operations": _operations(root, records, clock) if root else [],
+    }
+
+
+def _operations(root: Node, records: Sequence[Record], clock: Clock) -> list[View]:
+    """Each parent comes before its children."""
+    spans, nodes = spans_of(root, clock), [*root.walk()]
+    critical = critical_path(root, spans)
+    answers = {each.path: each for each in records if each.kind == "answer"}
+    began = max((r.started for r in records if (r.kind, r.status) == ("run", "started")), default=0)
+    paid: dict[Node, list[Record]] = {}
+    for node in reversed(nodes):
+        paid[node] = paid_calls(node.records) + [c for child in node.children for c in paid[child]]
+    return [
+        {
+            "path": node.path,
+            "name": node.name,
+            "parent": node.parent and node.parent.path,
+            "needs": node.needs,
+            **{key: node.about[key] for key in _FROM_THE_PLAN},
+            "status": _status(node, node in spans, began),
+            "span": spans.get(node),
+            "critical": node in critical,
+            "usage": usage_view(paid[node]),
+            "events": events_of(node.records, answers, clock),
+            **_result(node.end.data if node.end else {}),
+        }
+        for node in nodes
+    ]
+
+
+_FROM_THE_PLAN = ("kind", "produces", "agents", "protocol", "function", "for_each")
+
+
+def _status(node: Node, has_begun: bool, last_resume: float) -> str:
+    end = node.end
+    if end is None:
+        return "running" if has_begun else "waiting"
+    is_stale = end.status not in ("done", "skipped") and (end.ended or 0) < last_resume
+    if is_stale and any(r.started >= last_resume for each in node.walk() for r in each.records):
+        return "running"
+    return "reused" if end.data.get("reused") else end.status
+
+
+def _result(data: Mapping[str, Any]) -> View:
+    view = {"error": data.get("error")}
+    if "output" in data:
+        view["output"] = text_of(data["output"])
+    if team := data.get("collaboration"):
+        view["team"] = {key: team[key] for key in ("agreed", "stop_reason", "rounds")} | {
+            part: [{**each, "output": text_of(each["output"])} for each in team[part]]
+            for part in ("transcript", "dissent")
+        }
+    return view
+
+
+def _given(snapshot: Mapping[str, Any]) -> dict[str, str]:
+    """The run's inputs and `cfg`. Other context appears only where a prompt showed it."""
+    data = snapshot.get("data", {})
+    inputs = {
+        n.rpartition(":")[2].rpartition("<locals>.")[2]: data[n]
+        for n in snapshot.get("given", ())
+        if n in data
+    }
+    inputs |= {f"cfg.{name}": value for name, value in snapshot.get("cfg", {}).items()}
+    return {name: text_of(_untagged(value)) for name, value in inputs.items()}

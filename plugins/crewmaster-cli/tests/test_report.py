@@ -1,0 +1,257 @@
+"""What `crewmaster report` finds in a journal. The browser tests check how it is drawn."""
+
+import asyncio
+import json
+import re
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from crewmaster import (
+    AgentConfig,
+    CollaborationResult,
+    DriverError,
+    ExecutionConfig,
+    Operation,
+    Price,
+    ToolCall,
+    execute,
+    run,
+    tool,
+)
+from crewmaster.plugins import as_plugin
+from crewmaster.testing import ScriptedDriver
+from crewmaster_cli import main
+
+WRITER = AgentConfig("writer")
+
+
+class Topic(BaseModel):
+    name: str
+
+
+class Outline(BaseModel):
+    points: list[str]
+
+
+class Tools:
+    def __init__(self, *tools):
+        self._tools = tools
+
+    def scopes(self):
+        return ["desk"]
+
+    async def list_tools(self, scope):
+        return list(self._tools)
+
+
+def ask(name, produces=str, **options):
+    return Operation(name, produces, **{"agent": WRITER, "task": f"Do {name}.", **options})
+
+
+def go(operation, script, *, inputs=(), tools=None, **settings):
+    config = ExecutionConfig(journal="memory", retry_delay=0, **settings)
+    driver = ScriptedDriver(script)
+    return asyncio.run(run(operation, None, driver, None, tools, inputs=inputs, config=config))
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def report(*arguments):
+    assert main(["report", "--journal", "memory", "-o", "out.html", *arguments]) == 0
+    page = Path("out.html").read_text(encoding="utf-8")
+    data = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
+    return (
+        data["run"],
+        {each["path"]: each for each in data["run"]["operations"]},
+        data["comparison"],
+    )
+
+
+def copied(result, change):
+    """Stores a run again under a new id, with its records changed."""
+    journal, run_id = as_plugin("journals", "memory"), uuid.uuid4().hex
+
+    async def store():
+        await journal.open_run(run_id, "copy")
+        await journal.append(run_id, change(await journal.records(result.run_id)))
+
+    asyncio.run(store())
+    return run_id
+
+
+def test_a_turn_has_its_prompt_tools_retries_and_cost():
+    def look_up(word: str) -> str:
+        """Finds a word."""
+        return word.upper()
+
+    operation = ask("outline", Outline, consumes=[Topic], tool_scope="desk")
+    busy, call = DriverError("busy", retryable=True), ToolCall("", "look_up", {"word": "tea"})
+    result = go(
+        operation,
+        [busy, call, Outline(points=["a"])],
+        inputs=[Topic(name="tea")],
+        tools=Tools(tool(look_up)),
+        prices={"*": Price(2, 8)},
+    )
+    whole, operations, _ = report(result.run_id)
+    (turn,) = operations["outline"]["events"]
+    first, used, last = turn["events"]
+    assert [part["text"] for part in turn["prompt"]] == [
+        "Do outline.",
+        'topic:\n{\n  "name": "tea"\n}',
+    ]
+    assert turn["prompt"][1]["source"] == "deps.topic"
+    assert [retry["error"] for retry in first["retries"]] == ["busy"]
+    assert (used["name"], used["output"], used["status"]) == ("look_up", "TEA", "done")
+    assert json.loads(last["output"]) == json.loads(operations["outline"]["output"])
+    assert whole["usage"] == operations["outline"]["usage"]
+    assert whole["usage"]["cost"] == pytest.approx(result.usage.cost)
+    assert json.loads(whole["given"]["Topic"]) == {"name": "tea"}
+
+
+def test_a_failed_run_shows_who_failed_who_waited_and_every_try():
+    outline = ask("outline", Outline)
+    book = Operation("book", str, sub_operations=[outline, ask("text", consumes=[Outline])])
+    result = go(book, ["no", "still no"], max_reasks=1)
+    whole, operations, _ = report(result.run_id)
+    assert whole["errors"][0]["operation"] == "book/outline"
+    assert [each["status"] for each in operations.values()] == ["failed", "failed", "waiting"]
+    assert operations["book/text"]["needs"] == ["book/outline"]
+
+    go(book, [Outline(points=[]), "text"], max_reasks=1, run_id=result.run_id)
+    whole, operations, _ = report(result.run_id)
+    (turn,) = operations["book/outline"]["events"]
+    assert [call["status"] for call in turn["events"]] == ["re-asked", "withdrawn", "done"]
+    assert (whole["errors"], turn["error"], whole["usage"]["calls"]) == ([], None, 4)
+
+
+def test_a_pause_shows_its_question_and_takes_no_time():
+    def pay(amount: int) -> str:
+        """Pays."""
+        return "paid"
+
+    operation, tools = ask("refund", tool_scope="desk"), Tools(tool(pay, needs_approval=True))
+    paused = go(operation, [ToolCall("", "pay", {"amount": 5})], tools=tools)
+    whole, operations, _ = report(paused.run_id)
+    (waiting,) = whole["waiting"]
+    assert (waiting["id"], operations["refund"]["status"]) == (paused.interrupts[0].id, "paused")
+
+    go(operation, ["Done."], tools=tools, run_id=paused.run_id, answers={waiting["id"]: True})
+
+    def on_two_days(records):
+        resumed = max(n for n, r in enumerate(records) if (r.kind, r.status) == ("run", "started"))
+        moments = [1000 + (86400 if n >= resumed else 0) for n in range(len(records))]
+        timed = zip(records, moments, strict=True)
+        return [replace(r, started=at, ended=r.ended and at + 2) for r, at in timed]
+
+    whole, operations, _ = report(copied(paused, on_two_days))
+    assert (whole["seconds"], whole["resumes"], whole["waiting"]) == (4, [2], [])
+    kinds = [(each["kind"], each["status"]) for each in operations["refund"]["events"][0]["events"]]
+    assert kinds == [(kind, "done") for kind in ("model", "interrupt", "tool", "model")]
+
+
+def test_the_critical_path_follows_the_input_that_came_last():
+    quick, slow, aside = ask("quick"), ask("slow"), ask("aside")
+    steps = [quick, slow, aside, ask("last", after=[quick, slow])]
+    result = go(Operation("job", None, sub_operations=steps), lambda _: "ok")
+    times = {"quick": (0, 1), "slow": (0, 3), "aside": (0, 3.5), "last": (3, 4)}
+
+    def timed(records):
+        spans = [times.get(r.path.partition("@")[0].removeprefix("job/"), (0, 4)) for r in records]
+        pairs = zip(records, spans, strict=True)
+        return [replace(r, started=9 + start, ended=9 + end) for r, (start, end) in pairs]
+
+    _, operations, _ = report(copied(result, timed))
+    assert [p for p, each in operations.items() if each["critical"]] == [
+        "job",
+        "job/slow",
+        "job/last",
+    ]
+    assert operations["job/last"]["span"] == [3, 4]
+
+
+def test_a_run_whose_process_died_shows_what_was_at_work():
+    result = go(Operation("job", str, sub_operations=[ask("only")]), ["ok"])
+    run_id = copied(
+        result, lambda rs: [r for r in rs if r.status == "started" or r.kind == "snapshot"]
+    )
+    whole, operations, _ = report(run_id)
+    assert whole["status"] == operations["job/only"]["status"] == "running"
+    assert operations["job/only"]["events"][0]["prompt"][0]["text"] == "Do only."
+
+
+def test_items_and_inner_plans_stand_under_their_operation():
+    async def polish(point: str) -> str:
+        return await execute(ask("inner"))
+
+    each = Operation("each", function=polish, for_each=(Outline, "points"))
+    book = Operation("book", list[str], sub_operations=[ask("outline", Outline), each])
+    result = go(book, {"outline": Outline(points=["a", "b"]), "inner": "x"})
+    _, operations, _ = report(result.run_id)
+    inner = [each for each in operations.values() if each["name"] == "inner"]
+    assert [each["parent"] for each in inner] == ["book/each[0]", "book/each[1]"]
+    assert [operations[path]["usage"]["calls"] for path in ("book", "book/each")] == [3, 2]
+
+
+def test_a_protocol_has_a_transcript_and_a_turn_for_each_question():
+    class Relay:
+        participants = (WRITER, AgentConfig("editor"))
+
+        async def run(self, context):
+            for agent in self.participants:
+                answer = await context.ask(agent, "Go.", str, key="one")
+            return CollaborationResult(answer, "agreement", agreed=True, rounds=1)
+
+    result = go(Operation("title", str, task="A title.", collaboration=Relay()), ["A", "B"])
+    title = report(result.run_id)[1]["title"]
+    said = [(each["agent"], each["output"]) for each in title["team"]["transcript"]]
+    assert said == [("writer", "A"), ("editor", "B")]
+    assert [len(turn["events"]) for turn in title["events"]] == [1, 1]
+
+
+def test_a_comparison_lists_what_changed_and_leaves_out_what_was_reused():
+    def job(task, extra):
+        return Operation(
+            "job", None, sub_operations=[ask("kept"), ask("edit", task=task), ask(extra)]
+        )
+
+    scope = uuid.uuid4().hex
+    before = go(job("Be very brief.", "old"), lambda _: "one", scope=scope)
+    after = go(job("Be very warm.", "new"), lambda _: "two", scope=scope, reuse=True)
+    _, operations, comparison = report(after.run_id, "--compare", before.run_id)
+    changes = {each["path"]: each for each in comparison["changes"]}
+    assert operations["job/kept"]["status"] == "reused"
+    assert {path: each["change"] for path, each in changes.items()} == {
+        "job": "changed",
+        "job/edit": "changed",
+        "job/new": "added",
+        "job/old": "removed",
+    }
+    prompt, output = (each["pieces"] for each in changes["job/edit"]["differences"])
+    assert prompt == [["same", "Be very "], ["removed", "brief"], ["added", "warm"], ["same", "."]]
+    assert output == [["removed", "one"], ["added", "two"]]
+
+
+def test_by_default_the_newest_run_goes_to_a_file_in_this_folder(capsys):
+    go(ask("job"), ["ok"], run_id="../a b")
+    assert main(["report", "--journal", "memory"]) == 0
+    assert Path(capsys.readouterr().out.strip()) == Path("report-..-a-b.html")
+    assert Path("report-..-a-b.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["nothing-like-it"], "no run 'nothing-like-it'"), (["--compare", "last"], "Both runs are")],
+)
+def test_a_wrong_run_is_named_and_nothing_is_written(arguments, cause, capsys):
+    go(ask("job"), ["ok"])
+    assert main(["report", "--journal", "memory", *arguments]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(Path().iterdir())

@@ -1,0 +1,114 @@
+import pytest
+from pydantic import BaseModel
+
+from crewmaster import ConfigurationError, Operation
+from crewmaster_eval import CloseTo, PerformanceReview, load_dataset
+
+CLEAN = 'id,unit_name,expected\na,Café; large,1\nb,"two\nlines",2\n'
+ROWS = [
+    {"id": "a", "unit_name": "Café; large", "expected": "1"},
+    {"id": "b", "unit_name": "two\nlines", "expected": "2"},
+]
+SEMICOLONS = 'id;unit_name;expected\na;"Café; large";1\nb;"two\nlines";2\n'
+JSON_LINES = (
+    '{"id": "a", "unit_name": "Café; large", "expected": "1"}\n'
+    '{"id": "b", "unit_name": "two\\nlines", "expected": "2"}\n'
+)
+YAML = (
+    '- {id: a, unit_name: "Café; large", expected: "1"}\n'
+    '- {id: b, unit_name: "two\\nlines", expected: "2"}\n'
+)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clean.csv", CLEAN),
+        ("bom.CSV", "\ufeff" + CLEAN),
+        ("crlf.csv", CLEAN.replace("\n", "\r\n")),
+        ("utf16.tsv", CLEAN.replace(",", "\t").encode("utf-16")),
+        ("semicolons.csv", SEMICOLONS),
+        ("hint.csv", "sep=;\n" + SEMICOLONS),
+        ("empty-rows.csv", "\n,,\n" + CLEAN.replace("\nb", "\n\n , ,\nb") + ",,\n\n"),
+        ("title.csv", "Cases, prices, and more, for March\n\n" + SEMICOLONS),
+        ("padded-title.csv", "Cases,,\nExported,today,noon\n" + CLEAN),
+        ("case.csv", CLEAN.replace("id,unit_name,expected", "ID, Unit Name ,EXPECTED,")),
+        ("joined.csv", CLEAN.replace("\nb", "\nid,unit_name,expected\nb")),
+        ("clean.jsonl", JSON_LINES),
+        ("saved.jsonl", "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n").replace("unit_n", "UnitN")),
+        ("array.json", "[" + JSON_LINES.replace("\n", ",", 1) + "]"),
+        ("clean.yaml", YAML),
+        ("keyed.yml", "\ufeffcases:\r\n" + YAML.replace("\n", "\r\n")),
+    ],
+    ids=lambda each: each if isinstance(each, str) and len(each) < 20 else "",
+)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, name, content):
+    assert [case.fields for case in load_dataset(saved(name, content))] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "input,expected\nx,1\ny, z,2\n", r"a.csv:3: The row has 3 cells"),
+        ("a.csv", 'input,expected\n"x,1\ny,2\n', r"a.csv:2: A quoted value is not closed"),
+        ("a.csv", "input,Expected,expected\nx,1,2\n", "Two columns are called 'expected'"),
+        ("a.csv", "id,expected\n1,x\n1,y\n", r"a.csv:3: The id '1' is taken by .*a.csv:2"),
+        ("a.csv", "input,expected\né,1\n".encode("cp1252"), "a.csv:2: The file is not UTF-8"),
+        ("a.csv", "input,expected\n", "has no cases"),
+        ("a.csv", b"PK\x03\x04", "is a workbook"),
+        ("a.xlsx", "", "Save the dataset as"),
+        ("a.jsonl", '{"a": 1}\n\n{"a": }\n', "a.jsonl:3: Invalid JSON"),
+        ("a.jsonl", '{"a": 1, "a": 2}', "'a' is set twice"),
+        ("a.jsonl", '"text"', "a.jsonl:1: A case must map names to values"),
+        ("a.yaml", "a: 1", "must hold a list of cases"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(saved, name, content, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        load_dataset(saved(name, content))
+
+
+class Order(BaseModel):
+    code: str
+    prices: list[float]
+    discount: float = 0
+
+
+def total(order: Order) -> float:
+    return sum(order.prices) - order.discount + len(order.code)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "Code;Prices;Discount;Expected\n107;[1, 2];0,5;5,5\n1;[1000];;1 001\n"),
+        ("a.yaml", "- {code: 107, prices: [1, 2], discount: 0.5, expected: 5.5}"),
+        ("a.jsonl", '{"order": {"Code": "107", "prices": [2.5]}, "expected": 5.5}'),
+        ("a.csv", "input.code,input.prices,expected\n107,[2.5],5.5\n"),
+    ],
+)
+async def test_columns_become_typed_inputs(saved, name, content):
+    review = PerformanceReview(Operation("sum", function=total), saved(name, content), [CloseTo()])
+    assert (await review.run()).score.value == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("code;prices;expected\nx;[1];1,234", r"a.csv:2: .*may be 1234 or 1.234"),
+        ("code;prices;expected\nx;[1];1\nx;;1", r"a.csv:3: .*Order. 'prices': Field required"),
+        ("code;prices;expcted\nx;[1];1", r"no value for 'expected'.*Did you mean 'expcted'"),
+    ],
+)
+def test_a_bad_case_is_refused_before_anything_runs(saved, content, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        PerformanceReview(Operation("sum", function=total), saved("a.csv", content))

@@ -1,0 +1,171 @@
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+
+from crewmaster import (
+    AgentConfig,
+    ConfigurationError,
+    ContextStore,
+    DriverError,
+    ExecutionConfig,
+    Operation,
+    Price,
+    ToolCall,
+)
+from crewmaster.execution.memory_journal import MemoryJournal
+from crewmaster.features.performance import PerformanceReview
+from crewmaster.testing import ScriptedDriver
+from crewmaster_eval import CalledTools, Equals, Judge, Submission
+
+
+class Question(BaseModel):
+    number: int
+
+
+class Grade(BaseModel):
+    reason: str
+    score: int
+
+
+DOUBLE = Operation(
+    "double",
+    int,
+    agent=AgentConfig("solver"),
+    task="{{ deps.question.number }}",
+    consumes=[Question],
+)
+CASES = [{"number": n, "expected": 2 * n} for n in range(4)]
+
+
+def solver(mistakes=None):
+    def reply(request):
+        number = int(request.instructions.split()[0])
+        return (mistakes or {}).get(number, {"value": 2 * number})
+
+    return ScriptedDriver(reply)
+
+
+def review(driver, scorers=None, operation=DOUBLE, **settings):
+    config = ExecutionConfig(runtime=driver, max_reasks=0, **settings)
+    return PerformanceReview(operation, CASES, scorers, config=config)
+
+
+async def test_variants_are_compared_case_by_case():
+    variants = {"old": {"runtime": solver({0: {"value": 9}, 1: "?"})}, "new": {"runtime": solver()}}
+    config = ExecutionConfig(prices={"*": Price(1e6, 1e6)})
+    result = await PerformanceReview(DOUBLE, CASES, variants=variants, config=config).run()
+    old, new, gap = result.variants["old"], result.variants["new"], result.difference("new")
+    assert [each.score for each in old.outcomes] == [0, 0, 1, 1]
+    assert (old.errors, old.usage.calls, new.passed, new.usage.calls) == (1, 6, 4, 4)
+    assert "no valid int" in old.outcomes[1].error
+    assert (gap.value, gap.wins, gap.losses) == (0.5, 2, 0)
+    assert new.usage.cost == new.usage.total_tokens
+
+
+async def test_a_variant_keeps_the_settings_that_it_does_not_change():
+    driver = solver()
+    config = ExecutionConfig(runtime=driver, agents={"solver": {"runtime_hints": {"seed": 1}}})
+    variants = {"hot": {"agents": {"solver": {"runtime_hints": {"temperature": 1}}}}}
+    await PerformanceReview(DOUBLE, CASES, variants=variants, config=config).run()
+    assert driver.requests[0].runtime_hints == {"seed": 1, "temperature": 1}
+
+
+async def test_the_context_store_gives_what_the_cases_do_not():
+    def scaled(question: Question, factor: float) -> float:
+        return question.number * factor
+
+    context = ContextStore().register(float, 2.0)
+    result = await review(None, None, Operation("scale", function=scaled), context=context).run()
+    assert result.score.value == 1
+
+
+async def test_cases_run_together_up_to_the_limit():
+    pair, at_work, most = asyncio.Barrier(2), set(), []
+
+    async def reply(request):
+        at_work.add(request.instructions)
+        await pair.wait()
+        most.append(len(at_work))
+        at_work.remove(request.instructions)
+        return {"value": 0}
+
+    seen = []
+    await review(ScriptedDriver(reply)).run(concurrency=2, on_outcome=seen.append)
+    assert (max(most), len(seen)) == (2, 4)
+
+
+async def test_a_function_scores_and_one_that_fails_fails_its_case():
+    async def half(trial):
+        return [0.5, 0.5, None, 7][trial.case.fields["number"]]
+
+    found = (await review(solver(), [Equals(), half]).run()).baseline
+    assert [each.score for each in found.outcomes] == [0.75, 0.75, 0, 0]
+    assert found.by_scorer == {"equals": 0.5, "half": 0.25}
+    assert "half failed. ValueError: it gave 7" in found.outcomes[3].error
+
+
+async def test_the_tools_that_a_run_called_are_scored():
+    def reply(request):
+        return {"value": 0} if request.conversation_history else ToolCall("", "add", {})
+
+    scorers = [CalledTools(value="add", name="add"), CalledTools(value="mail", name="mail")]
+    result = await review(ScriptedDriver(reply), scorers).run()
+    assert result.baseline.by_scorer == {"add": 1, "mail": 0}
+
+
+async def test_a_judge_is_an_operation_that_no_variant_changes():
+    task = "{{ deps.submission.output }} {{ deps.submission.case.expected }}"
+    grade = Operation("grade", Grade, agent=AgentConfig("judge"), task=task, consumes=[Submission])
+    judge = ScriptedDriver(lambda r: Grade(reason="", score=5 - len({*r.instructions.split()})))
+    variants = {"one": {"runtime": solver({3: {"value": 1}}), "runtime_hints": {"seed": 1}}}
+    config = ExecutionConfig(runtime=judge, agents={"solver": {"description": "Doubles."}})
+    scorers = [Judge(grade, out_of=4)]
+    result = await PerformanceReview(DOUBLE, CASES, scorers, variants=variants, config=config).run()
+    assert [each.score for each in result.baseline.outcomes] == [1, 1, 1, 0.75]
+    assert (result.baseline.usage.calls, result.baseline.judging.calls) == (4, 4)
+    assert [request.runtime_hints for request in judge.requests] == [{}] * 4
+
+
+async def test_a_stopped_review_goes_on_without_paying_twice():
+    journal, first, second = MemoryJournal(), solver(), solver()
+    task = asyncio.create_task(
+        review(first, journal=journal).run(
+            concurrency=1, on_outcome=lambda each: each.trial.case.id == "2" and task.cancel()
+        )
+    )
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    result = await review(second, journal=journal).run(resume=True)
+    assert len(first.requests) >= 2
+    assert len(first.requests) + len(second.requests) == result.baseline.usage.calls == 4
+    assert result.score.value == 1
+
+
+async def test_resuming_retries_an_outage_but_not_a_bad_answer():
+    journal, again = MemoryJournal(), solver()
+    before = await review(solver({0: "?", 1: DriverError("down")}), journal=journal).run()
+    after = await review(again, journal=journal).run(resume=True)
+    assert [request.instructions for request in again.requests] == ["1"]
+    assert [each.score for each in after.baseline.outcomes] == [0, 1, 1, 1]
+    assert after.baseline.outcomes[2].trial.seconds == before.baseline.outcomes[2].trial.seconds
+
+
+@pytest.mark.parametrize(
+    ("resume", "changes"),
+    [
+        (False, {"reuse": True}),
+        (True, {"runtime_hints": {"seed": 2}}),
+        (True, {"operation": DOUBLE.replace(task="{{ deps.question.number }} doubled")}),
+    ],
+)
+async def test_a_new_review_or_a_changed_variant_asks_again(resume, changes):
+    journal, again = MemoryJournal(), solver()
+    await review(solver(), journal=journal).run()
+    await review(again, journal=journal, **changes).run(resume=resume)
+    assert len(again.requests) == 4
+
+
+async def test_a_variant_that_cannot_run_stops_the_review():
+    with pytest.raises(ConfigurationError, match="runtime"):
+        await PerformanceReview(DOUBLE, CASES).run()

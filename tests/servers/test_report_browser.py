@@ -1,0 +1,212 @@
+"""The run report and the evaluation page, in headless Chromium."""
+
+import asyncio
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pydantic import BaseModel
+
+from crewmaster import AgentConfig, ExecutionConfig, Operation, Price, ToolCall, run, tool
+from crewmaster.plugins import load_tool_registry
+from crewmaster.testing import ScriptedDriver
+from crewmaster_cli import main
+from crewmaster_eval import PerformanceReview
+
+pytestmark = pytest.mark.servers
+
+WRITER = AgentConfig("writer")
+MARKUP = "</script><!-- <script>document.title='ran'</script><img src=x> & {{ x }} \u2028 שלום 😀"
+
+
+class Note(BaseModel):
+    text: str
+
+
+def ask(name, produces=str, **options):
+    return Operation(name, produces, **{"agent": WRITER, "task": f"Do {name}.", **options})
+
+
+def finish(work):
+    """Playwright keeps a loop running on the test's own thread."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()
+
+
+def go(operation, script, *, inputs=(), tools=None, **settings):
+    config, driver = ExecutionConfig(journal="memory", **settings), ScriptedDriver(script)
+    return finish(run(operation, None, driver, None, tools, inputs=inputs, config=config)).run_id
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    assert chromium, "chromium must be on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if the page reports an error or asks for anything but itself."""
+    page, faults = browser.new_page(viewport={"width": 1340, "height": 800}, offline=True), []
+    page.set_default_timeout(20_000)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda r: r.is_navigation_request() or faults.append(r.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def show(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def show(*arguments):
+        command = ["report", "--journal", "memory", "-o", "report.html", *arguments]
+        assert finish(asyncio.to_thread(main, command)) == 0
+        page.goto((tmp_path / "report.html").as_uri())
+
+    return show
+
+
+def node(page, path):
+    return page.locator(f'#graph [data-path="{path}"]')
+
+
+def style(locator, name):
+    return locator.evaluate("(each, name) => getComputedStyle(each)[name]", name)
+
+
+def test_an_operation_is_chosen_by_click_or_key_and_survives_a_reload(page, show):
+    first = ask("first")
+    job = Operation("job", None, sub_operations=[first, ask("second", after=[first])])
+    show(go(job, ["one", "two"]))
+    assert page.locator("#graph .edge.critical").count() == 1
+    assert (
+        node(page, "job/first").bounding_box()["x"] < node(page, "job/second").bounding_box()["x"]
+    )
+    node(page, "job/first").click()
+    assert page.text_content("#output") == "one"
+    assert page.text_content("#details .prompt pre") == "Do first."
+    page.locator('#timeline [data-path="job/second"]').press("Enter")
+    page.reload()
+    assert page.text_content("#output") == "two"
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_failed_run_opens_on_the_failure_and_statuses_differ_in_colour(page, show, scheme):
+    page.emulate_media(color_scheme=scheme)
+    good = ask("good")
+    bad = ask("bad", Note, after=[good])
+    steps = [good, bad, ask("never", after=[bad]), ask("aside", after=[good], when=lambda: False)]
+    show(go(Operation("job", None, sub_operations=steps), lambda _: "no JSON"))
+    assert page.text_content("#details .title") == "bad"
+    assert "no valid Note" in page.text_content(".notice.failed")
+    assert page.locator("#details .badge.re-asked").count() == 2
+    fills = {
+        style(node(page, f"job/{n}").locator("rect"), "fill") for n in ("good", "bad", "never")
+    }
+    assert len(fills) == 3
+    red = int(style(page.locator("body"), "backgroundColor").removeprefix("rgb(").split(",")[0])
+    assert (red > 128) == (scheme == "light")
+
+
+def test_a_paused_run_says_what_it_waits_for(page, show):
+    def pay(amount: int) -> str:
+        """Pays."""
+
+    tools = load_tool_registry("local")
+    tools.register("bank", tool(pay, needs_approval=True))
+    show(go(ask("refund", tool_scope="bank"), [ToolCall("", "pay", {"amount": 5})], tools=tools))
+    assert "pay" in page.text_content(".notice.paused")
+    assert '"amount": 5' in page.inner_text(".interrupt-event .arguments")
+
+
+def test_a_transcript_lists_each_agents_answer(page, show):
+    team = {"protocol": "consensus", "participants": [AgentConfig(name) for name in "abc"]}
+    show(
+        go(Operation("pick", str, task="Pick.", collaboration=team), {"a": "x", "b": "x", "c": "y"})
+    )
+    assert page.locator(".said pre").all_text_contents() == [
+        "x",
+        "x",
+        "y",
+        "y",
+    ]  # the last dissents
+    assert page.locator(".turn-event").count() == 3
+
+
+def test_text_stays_text(page, show):
+    def echo(text: str) -> str:
+        """Repeats."""
+        return text
+
+    tools = load_tool_registry("local")
+    tools.register("desk", echo)
+    name = '<img src=x> "&'
+    operation = ask(name, task="{{ deps.note.text }}", consumes=[Note], tool_scope="desk")
+    before = go(operation, ["plain"], inputs=[Note(text="plain")], tools=tools)
+    script = [ToolCall("", "echo", {"text": MARKUP}), MARKUP]
+    show(go(operation, script, inputs=[Note(text=MARKUP)], tools=tools), "--compare", before)
+    for place in ("#output", ".prompt pre", ".tool-event pre:last-child"):
+        assert page.text_content(place) == MARKUP
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    assert page.title() == f"{name} · CrewMaster run"
+
+
+def test_a_comparison_marks_the_words_that_changed(page, show):
+    def job(task):
+        return Operation("job", None, sub_operations=[ask("same"), ask("edit", task=task)])
+
+    before = go(job("Be very brief."), lambda _: "ok")
+    show(go(job("Be very warm."), lambda _: "ok", reuse=True), "--compare", before)
+    assert page.locator("#changes .change b").all_text_contents() == ["job/edit"]
+    assert (page.text_content("#details del"), page.text_content("#details ins")) == (
+        "brief",
+        "warm",
+    )
+    assert "reused" in node(page, "job/same").get_attribute("class")
+
+
+@pytest.mark.parametrize("form", ["side by side", "chain", "for_each"])
+def test_each_of_a_thousand_operations_can_be_reached(page, show, form):
+    steps = []
+    if form == "for_each":
+        steps, last = [ask("item", for_each=int)], "job/item[999]"
+    else:
+        for number in range(1000):
+            steps.append(ask(f"s{number}", after=steps[-1:] if form == "chain" else []))
+        last = "job/s999"
+    inputs = [list(range(1000))] if form == "for_each" else []
+    show(go(Operation("job", None, sub_operations=steps), lambda r: r.path, inputs=inputs))
+    assert page.locator("#graph .node:not(.frame)").count() == 1000
+    node(page, last).click()
+    assert page.text_content("#output") == f"{last}@writer#model.0"
+    page.get_by_label("Critical path only").check()
+    shown = page.locator("#timeline .row[data-path]:visible").count()
+    assert shown == {"side by side": 2, "chain": 1001, "for_each": 3}[form]
+
+
+def test_a_narrow_screen_does_not_scroll_sideways(page, show):
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(go(ask("job"), ["x" * 500]))
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_evaluation_page_plots_quality_against_cost(page, tmp_path):
+    variants = {
+        "cheap": {"runtime": ScriptedDriver(lambda _: MARKUP), "prices": {"*": Price(1, 1)}},
+        MARKUP: {"runtime": ScriptedDriver(lambda _: "yes"), "prices": {"*": Price(90, 90)}},
+    }
+    result = finish(PerformanceReview(ask("job"), [{"expected": "yes"}], variants=variants).run())
+    (tmp_path / "eval.html").write_text(result.to_html(), encoding="utf-8")
+    page.goto((tmp_path / "eval.html").as_uri())
+    cheap, good = (each.bounding_box() for each in page.locator(".point circle").all())
+    assert good["x"] > cheap["x"]
+    assert good["y"] < cheap["y"]
+    assert page.text_content("#cases .fail") == f"0% {MARKUP}"
+    assert page.locator("img, script").count() == 0
