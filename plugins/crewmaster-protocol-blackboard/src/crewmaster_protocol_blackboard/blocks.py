@@ -11,8 +11,6 @@ requires: [deps.agent, deps.board]
 You are {{ deps.agent }}, and your team works on this task at a shared board.
 {% for entry in deps.board %}
 {{ entry.agent }} wrote: {{ entry.text }}
-{% else %}
-The board is empty.
 {% endfor %}
 In `entry`, add one fact, step or correction that the board lacks, or give null to pass.
 Set `solved` to true if the board, with your entry, holds all that the answer needs.
