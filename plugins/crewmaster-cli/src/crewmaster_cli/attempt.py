@@ -72,6 +72,8 @@ class Attempt:
         except JournalError:
             raise
         except ExecutionError as error:
+            progress.close()
+            terminal.note_traceback(error)
             await self._account_for(error, outcome)
         except asyncio.CancelledError:
             progress.close()

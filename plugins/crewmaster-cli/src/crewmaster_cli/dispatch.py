@@ -27,7 +27,6 @@ COMMANDS = {
     "doctor": "Check the installation and the project's settings",
     "migrate": "Find uses of the legacy API in an application",
 }
-DEBUG = "CREWMASTER_DEBUG"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,8 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.BROKEN_PIPE.value
     except Exception as error:
-        if os.environ.get(DEBUG):
-            terminal.note(traceback.format_exc())
+        terminal.note_traceback(error)
         terminal.note(f"error: {_explained(error)}")
         return exit_for(error).value
 
@@ -110,5 +108,5 @@ def _explained(error: Exception) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return (
         f"{frame.filename}:{frame.lineno}: {type(error).__name__}: {error}\n"
-        f"For the traceback, set {DEBUG}=1."
+        f"For the traceback, set {terminal.DEBUG}=1."
     )

@@ -6,12 +6,14 @@ import logging
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from crewmaster import plugins
 
+DEBUG = "CREWMASTER_DEBUG"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _reserved: list[TextIO] = []
 
@@ -27,6 +29,11 @@ def result_json(value: Any) -> None:
 
 def note(text: str, end: str = "\n") -> None:
     print(printable(plugins.redact(text)), end=end, file=sys.stderr, flush=True)
+
+
+def note_traceback(error: BaseException) -> None:
+    if os.environ.get(DEBUG):
+        note("".join(traceback.format_exception(error)))
 
 
 def ask(prompt: str) -> str | None:

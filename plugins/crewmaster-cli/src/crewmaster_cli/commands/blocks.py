@@ -4,7 +4,7 @@ import argparse
 import difflib
 from collections.abc import Callable
 
-from crewmaster import ConfigurationError
+from crewmaster import BlockStoreError, ConfigurationError
 from crewmaster.plugins import redact
 from crewmaster_cli import terminal
 from crewmaster_cli.block_stores import Layers, ability
@@ -76,9 +76,14 @@ def _push(own: Layers, args: argparse.Namespace) -> None:
     # Every block is read before the first is written, so that a broken one stops them all.
     texts = {uri: own.source(uri) for uri in args.uris or own.uris()}
     for uri, text in texts.items():
-        before, version = target.source_or_none(uri), None
-        state = "new" if before is None else "unchanged" if before == text else "changed"
-        if not args.dry_run and (before != text or args.label):
+        state, version = "pushed", None
+        try:
+            before = target.source_or_none(uri)
+            state = "new" if before is None else "unchanged" if before == text else "changed"
+        except BlockStoreError:  # the first push may be what makes the store; if not, it will say
+            if args.dry_run:
+                raise
+        if not args.dry_run and (state != "unchanged" or args.label):
             version = push(uri, text, label=args.label, message=args.message)
         terminal.result(f"{state:<10}{uri}{f'@{version}' if version else ''}")
 

@@ -2,11 +2,12 @@
 
 import argparse
 import asyncio
+from typing import Any
 
 from crewmaster import ConfigurationError
 from crewmaster_cli import inputs, invocation, terminal
 from crewmaster_cli.attempt import Attempt, add_output_options, new_run_id
-from crewmaster_cli.project import add_pipeline_options, changes_of, open_project
+from crewmaster_cli.project import Project, add_pipeline_options, changes_of, open_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,22 +29,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    return asyncio.run(_run(args))
-
-
-async def _run(args: argparse.Namespace) -> int:
     project, changes = open_project(args, has_inputs=True), changes_of(args)
     run_id = project.config.run_id
-    journal = project.journal() if run_id else None
-    resumes = journal and run_id and await journal.get_run(run_id)
-    if journal and resumes:
-        earlier = await invocation.recall(journal, resumes.run_id, changes)
+    earlier = asyncio.run(_settings_of(project, run_id, changes)) if run_id else None
+    if earlier is not None:
         project, changes = open_project(args, earlier, has_inputs=True), earlier | changes
         terminal.note(f"Run {run_id} exists, and goes on with the inputs and blocks it began with.")
     project.require()
-    plan = await asyncio.to_thread(project.plan)
-    given = inputs.read_inputs(project, args.input, plan)
-    if not resumes and (missing := inputs.lacking(plan, given)):
-        raise ConfigurationError(f"The pipeline needs {inputs.advice(missing)}.")
+    given: dict[Any, Any] = {}
+    if earlier is None or args.input or project.input_fields:
+        plan = project.plan()
+        given = inputs.read_inputs(project, args.input, plan)
+        if earlier is None and (missing := inputs.lacking(plan, given)):
+            raise ConfigurationError(f"The pipeline needs {inputs.advice(missing)}.")
     attempt = Attempt(project, args, run_id or new_run_id(), changes)
-    return attempt.conclude(await attempt.make(given))
+    return attempt.conclude(asyncio.run(attempt.make(given)))
+
+
+async def _settings_of(
+    project: Project, run_id: str, changes: dict[str, Any]
+) -> dict[str, Any] | None:
+    """What the run began with, or None if it is new."""
+    journal = project.journal()
+    if journal is None or await journal.get_run(run_id) is None:
+        return None
+    return await invocation.recall(journal, run_id, changes)
