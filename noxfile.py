@@ -20,7 +20,7 @@ def run_in_own_environment() -> int:
     if not (home / "ready").exists():
         print(f"Installing nox into {home}", file=sys.stderr)
         venv.create(home, with_pip=True, clear=True)
-        pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        pip = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
         subprocess.run([*pip, "nox[uv]>=2025.5"], check=True)
         (home / "ready").touch()
     return subprocess.call([python, __file__, *sys.argv[1:]])

@@ -207,6 +207,7 @@ class Agent:
             exchange,
             str if output_type is None else output_type,
             context=store_for(state),
+            runtime=self._definition.runtime,  # the default for operations that are its tools
             tools=self._providers or None,
             config=config,
             max_retrieval_rounds=self._searches,

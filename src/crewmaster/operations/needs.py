@@ -72,7 +72,7 @@ class Needs:
         source: Any
         source, node.items_field = for_each if isinstance(for_each, tuple) else (for_each, None)
         if node.items_field is None and is_type(source) and get_origin(source) is not list:
-            source = list[source]  # type: ignore[valid-type]
+            source = list[source]
         node.items = self._bind(source, inside=False, own_item=False)
         whole: shapes.Shape | None = shapes.Typed(node.items.type if node.items else Any)
         if whole and node.items_field is not None:

@@ -52,6 +52,13 @@ class Runtime:
     def endpoint(self) -> str:
         return str(getattr(self.driver, "endpoint", None) or type(self.driver).__qualname__)
 
+    def details(self) -> dict[str, str]:
+        return {
+            "model": self.label,
+            "endpoint": self.endpoint,
+            "driver": type(self.driver).__name__,
+        }
+
     def entry(self, table: Mapping[str, T]) -> T | None:
         """Its price or rate limit. A key may also be written ``driver:model``."""
         if not table:
@@ -83,6 +90,7 @@ async def call_model(site: Site, role: Role, request: RuntimeRequest, turn: str)
     if site.seam.recording:
         tools = [tool.name for tool in request.tools]
         effect.details.update(agent=role.agent.name, hints=plain(role.hints), tools=tools)
+        effect.details.update(runtimes[0].details())
     try:
         response = await site.seam.perform(
             effect, _Call(site, role, request, runtimes, effect).make
@@ -264,9 +272,7 @@ class _Call:
         if reply.tool_calls:
             changes["tool_calls"] = _with_ids(reply, self._request.path)
         if self._site.seam.recording:
-            charged = [charge.tokens, charge.money]
-            self._details.update(model=runtime.label, endpoint=runtime.endpoint, charged=charged)
-            self._details["driver"] = type(runtime.driver).__name__
+            self._details.update(runtime.details(), charged=[charge.tokens, charge.money])
         return reply.model_copy(update=changes), charge
 
 

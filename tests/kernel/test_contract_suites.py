@@ -1,0 +1,161 @@
+"""Sound plugins pass the suites, and each broken one fails the test that is meant for it."""
+
+import asyncio
+import random
+from dataclasses import replace
+
+import pytest
+from stage import Blocks, Brief, Tools
+
+from crewmaster import (
+    CollaborationResult,
+    PromptBlock,
+    RuntimeResponse,
+    RuntimeStreamChunk,
+    TokenUsage,
+    ToolSchema,
+    TurnError,
+    testing,
+)
+from crewmaster.execution.memory_journal import MemoryJournal
+from crewmaster.testing import ScriptedDriver, sample_reply
+
+FILES = testing.BlockStoreContract.FILES
+SCOPES = {"a": [ToolSchema("rain", "the weather")], "b": [ToolSchema("drop", "erase it")]}
+
+
+class Topic:
+    @classmethod
+    def from_domain(cls, data: Brief):
+        projector = cls()
+        projector.data = data
+        return projector
+
+    def to_context(self):
+        return {"topic": self.data.topic}
+
+
+class Vote:
+    def __init__(self, participants, max_rounds):
+        self.participants = participants
+
+    async def run(self, context):
+        asks = (context.ask(each, "Answer.", context.produces) for each in self.participants)
+        return CollaborationResult((await asyncio.gather(*asks))[0], "voted", rounds=1)
+
+
+class TestScriptedDriver(testing.DriverContract):
+    @pytest.fixture
+    def driver(self):
+        return ScriptedDriver(sample_reply)
+
+
+class TestMemoryJournal(testing.JournalContract):
+    @pytest.fixture
+    def journal(self):
+        return MemoryJournal()
+
+
+class TestBlocks(testing.BlockStoreContract):
+    @pytest.fixture
+    def block_store(self):
+        return Blocks(self.FILES)
+
+
+class TestTopic(testing.ProjectorContract):
+    @pytest.fixture
+    def projection(self):
+        return Topic, Brief(topic="tea")
+
+
+class TestTools(testing.ToolRegistryContract):
+    @pytest.fixture
+    def tool_registry(self):
+        return Tools(**SCOPES)
+
+
+class TestVote(testing.ProtocolContract):
+    @pytest.fixture
+    def protocol(self):
+        return Vote
+
+
+class RunsTools(ScriptedDriver):
+    async def execute(self, request):
+        for tool in request.tools:
+            tool.handler()
+        return RuntimeResponse(text="ok", token_usage=TokenUsage(0, 0))
+
+    async def astream(self, request):
+        yield RuntimeStreamChunk("text_delta", content="no final follows")
+
+
+class RawBlocks(Blocks):
+    def resolve(self, uri):
+        text = self.files.get(uri.removeprefix("blocks://"), b"")
+        return PromptBlock(uri, text.decode())
+
+
+class Spoiler(Topic):
+    def to_context(self):
+        self.data.topic += "!"
+        return {"luck": random.random()}
+
+
+class LeakyTools(Tools):
+    async def search_tools(self, text, scopes, k):
+        return [tool for tools in SCOPES.values() for tool in tools]
+
+
+class Race(Vote):
+    async def run(self, context):
+        answers = []
+
+        async def ask(agent):
+            answers.append(await context.ask(agent, "Answer.", context.produces))
+
+        await asyncio.gather(*map(ask, self.participants))
+        return CollaborationResult(answers[0], "max_rounds", agreed=True)
+
+
+class Bluff(Vote):
+    async def run(self, context):
+        try:
+            return await super().run(context)
+        except TurnError:
+            return CollaborationResult(context.produces(text="made up"), "voted")
+
+
+class CarelessJournal(MemoryJournal):
+    def _refuse_claimed(self, run_id):
+        pass
+
+    async def records(self, run_id, prefix=""):
+        return [replace(each, ended=None) for each in await super().records(run_id)]
+
+    async def write(self, scope, name, value, version):
+        return True
+
+
+BROKEN = {
+    (testing.DriverContract, lambda: RunsTools([])): ["runs_no_tool", "usage_is", "a_stream_if"],
+    (testing.BlockStoreContract, lambda: RawBlocks(FILES)): [
+        "frontmatter",
+        "on_windows",
+        "compose",
+    ],
+    (testing.ProjectorContract, lambda: (Spoiler, Brief(topic="t"))): ["same_data", "data_alone"],
+    (testing.ToolRegistryContract, lambda: LeakyTools(**SCOPES)): ["keeps_to", "unrelated"],
+    (testing.ProtocolContract, lambda: Race): ["finishes_first", "nobody_agrees"],
+    (testing.ProtocolContract, lambda: Bluff): ["no_agent_can"],
+    (testing.JournalContract, CarelessJournal): ["whole_and", "prefix", "one_holder", "one_wins"],
+}
+
+
+@pytest.mark.parametrize(
+    ("suite", "make", "words"), [(*key, words) for key, each in BROKEN.items() for words in each]
+)
+def test_a_broken_plugin_fails(suite, make, words):
+    (name,) = [name for name in vars(suite) if words in name]
+    with pytest.raises((AssertionError, pytest.fail.Exception)):
+        getattr(suite(), name)(make())
