@@ -197,6 +197,10 @@ def test_items_and_inner_plans_stand_under_their_operation():
     _, operations, _ = report(result.run_id)
     inner = [each for each in operations.values() if each["name"] == "inner"]
     assert [each["parent"] for each in inner] == ["book/each[0]", "book/each[1]"]
+    assert [operations[p]["produces"] for p in ("book/each", "book/each[0]")] == [
+        "list[str]",
+        "str",
+    ]
     assert [operations[path]["usage"]["calls"] for path in ("book", "book/each")] == [3, 2]
 
 

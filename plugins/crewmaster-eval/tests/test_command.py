@@ -12,6 +12,7 @@ PIPELINE = """
 from crewmaster import AgentConfig, Operation
 echo = Operation("echo", str, agent=AgentConfig("a"), task="{{ deps.str }}", consumes=[str])
 def short(trial):
+    print("not JSON")
     return len(trial.output) < 9
 """
 REVIEW = """\

@@ -65,6 +65,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, name, content)
         ("a.csv", "input,expected\né,1\n".encode("cp1252"), "a.csv:2: The file is not UTF-8"),
         ("a.csv", "input,expected\n", "has no cases"),
         ("a.csv", b"PK\x03\x04", "is a workbook"),
+        ("a.csv", "input;expected\n2,5;1\nx;2.000\n", "a.csv:3: '2.000' may be a fraction or 2000"),
         ("a.xlsx", "", "Save the dataset as"),
         ("a.jsonl", '{"a": 1}\n\n{"a": }\n', "a.jsonl:3: Invalid JSON"),
         ("a.jsonl", '{"a": 1, "a": 2}', "'a' is set twice"),

@@ -80,6 +80,27 @@ async def test_the_context_store_gives_what_the_cases_do_not():
     assert result.score.value == 1
 
 
+async def test_an_agents_context_reaches_its_prompt():
+    class Style(BaseModel):
+        tone: str
+
+    class Tone(BaseModel):
+        tone: str
+
+        @classmethod
+        def from_domain(cls, style: Style):
+            return cls(tone=style.tone)
+
+        def to_context(self):
+            return {"tone": self.tone}
+
+    agent, driver = AgentConfig("solver", default_context=[Tone]), solver()
+    operation = DOUBLE.replace(agent=agent, task="{{ deps.question.number }} {{ ctx.tone }}")
+    context = ContextStore().register(Style, Style(tone="calm"))
+    await review(driver, None, operation, context=context).run(concurrency=1)
+    assert driver.requests[0].instructions == "0 calm"
+
+
 async def test_cases_run_together_up_to_the_limit():
     pair, at_work, most = asyncio.Barrier(2), set(), []
 

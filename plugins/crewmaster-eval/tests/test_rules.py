@@ -23,6 +23,7 @@ PERSON = Person(name="A", address=Address(city="Lima", floor=2))
     [
         (Equals(), " Lima\n", "Lima", "lima"),
         (Equals(ignore_case=True), "Lima", "LIMA", "Quito"),
+        (Equals(), "Café noir", "Cafe\u0301\xa0noir", "Cafe noir"),
         (Equals(), "007", "007", 7),
         (Equals(), 18.0, "18", "18.5"),
         (Equals(), 1, 1, True),

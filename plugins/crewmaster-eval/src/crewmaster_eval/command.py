@@ -5,6 +5,7 @@ import asyncio
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from itertools import count
 from pathlib import Path
 
@@ -29,10 +30,11 @@ def command(args: Sequence[str]) -> int:
         for target in (options.json, options.html):
             if target and (Path(target).is_dir() or not Path(target).parent.is_dir()):
                 raise ConfigurationError(f"{target} must be a file in a folder that exists.")
-        review = load_review(
-            options.file, dataset=options.dataset, only=options.variant, limit=options.limit
-        )
-        result = asyncio.run(_with_progress(review, options.concurrency, options.resume))
+        with redirect_stdout(sys.stderr):  # what users' code prints must not spoil the JSON
+            review = load_review(
+                options.file, dataset=options.dataset, only=options.variant, limit=options.limit
+            )
+            result = asyncio.run(_with_progress(review, options.concurrency, options.resume))
         _deliver(result, options.json, options.html)
     except (CrewMasterError, OSError) as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)

@@ -35,7 +35,7 @@ def _plot(result: ReviewResult) -> dict[str, Any]:
     def y(score: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * score, 1)
 
-    points = [
+    points: list[dict[str, Any]] = [
         {
             "name": v.name,
             "x": x(c),
@@ -45,12 +45,22 @@ def _plot(result: ReviewResult) -> dict[str, Any]:
         }
         for v, c in zip(result.variants.values(), costs, strict=True)
     ]
+    _spread_labels(points)
     return {
         "label": label,
         "points": points,
         "across": [(x(n * step), f"{n * step:,.10g}") for n in range(steps + 1)],
         "up": [(y(n / 4), f"{n / 4:.0%}") for n in range(5)],
     }
+
+
+def _spread_labels(points: list[dict[str, Any]]) -> None:
+    """Variants that are alike would have their names printed over each other."""
+    placed: list[dict[str, Any]] = []
+    for point in sorted(points, key=lambda each: each["y"]):
+        taken = [each["label_y"] + 14 for each in placed if abs(each["x"] - point["x"]) < 110]
+        point["label_y"] = max([point["y"] + 4, *taken])
+        placed.append(point)
 
 
 def _costs(result: ReviewResult) -> tuple[str, list[float]]:

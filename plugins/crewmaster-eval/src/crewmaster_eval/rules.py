@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -94,8 +95,8 @@ class Contains(Rule):
         if isinstance(actual, list):
             options = {"ignore_case": self.ignore_case, "partly": False}
             return all(any(_same(item, each, **options) for item in actual) for each in wanted)
-        fold = str.casefold if self.ignore_case else str
-        return actual is not None and all(fold(_text(w)) in fold(_text(actual)) for w in wanted)
+        text, *parts = (_folded(each, self.ignore_case) for each in (actual, *wanted))
+        return actual is not None and all(part in text for part in parts)
 
     def _verify(self, expected: Any, kind: Any) -> None:
         if structured(expected) in ("", [], None):
@@ -160,12 +161,17 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else readable(value, indent=None)
 
 
+def _folded(value: Any, ignore_case: bool) -> str:
+    """Without the differences that nobody sees: how an accent is encoded, and no-break spaces."""
+    text = unicodedata.normalize("NFC", _text(value)).replace("\xa0", " ")
+    return text.casefold() if ignore_case else text
+
+
 def _same(actual: Any, expected: Any, *, ignore_case: bool, partly: bool) -> bool:
     if actual is None or expected is None:
         return actual is None and expected in (None, "null")
     if isinstance(actual, str):
-        fold = str.casefold if ignore_case else str
-        return fold(actual.strip()) == fold(_text(expected).strip())
+        return _folded(actual, ignore_case).strip() == _folded(expected, ignore_case).strip()
     if isinstance(actual, bool | int | float):
         try:
             return actual == (truth if isinstance(actual, bool) else number)(expected)

@@ -34,7 +34,10 @@ def _column(result: ReviewResult, variant: VariantResult) -> dict[str, str]:
         cells |= {f"By {name}": f"{mean:.1%}" for name, mean in variant.by_scorer.items()}
     cells |= {"Passed": f"{variant.passed:,} of {count:,}", "Errors": f"{variant.errors:,}"}
     cells |= {"Tokens": _tokens(variant.usage), "Cost": _cost(variant.usage)}
-    cells |= {"Latency, median": f"{latency['median']:.2f} s", "p95": f"{latency['p95']:.2f} s"}
+    cells |= {
+        "Latency, median": f"{latency['median']:.2f} s",
+        "Latency, p95": f"{latency['p95']:.2f} s",
+    }
     if variant.judging.calls:
         cells |= {
             "Judges' tokens": _tokens(variant.judging),

@@ -13,6 +13,8 @@ Row = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t|"
 _ROWS_TO_SEARCH = 20
+_FRACTION = re.compile(r"[-+]?\d+[.,]\d+")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 
 
@@ -38,7 +40,9 @@ def read_table(
             f"{file}:{start}: Two columns are called '{repeated}'. Rename one."
         )
     body = "\n" * (start - 1) + text.split("\n", start - 1)[-1]  # a title may hold stray quotes
-    for line, cells in islice(_rows(body, delimiter, file, strict=True), 1, None):
+    rows = [*_rows(body, delimiter, file, strict=True)][1:]
+    _refuse_unclear_points(rows, delimiter, file)
+    for line, cells in rows:
         if cells == header:  # as where two exports were joined
             continue
         if any(cells[len(names) :]):
@@ -47,6 +51,19 @@ def read_table(
                 f"has {len(names)}. Put quotes around a value that holds {delimiter!r}."
             )
         yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+
+
+def _refuse_unclear_points(rows: list[Row], delimiter: str, file: str) -> None:
+    """Where decimals have commas, as they do in most files with semicolons, 2.000 is thousands."""
+    numbers = [(line, cell) for line, cells in rows for cell in cells if _FRACTION.fullmatch(cell)]
+    marks = {cell.strip("+-0123456789") for _, cell in numbers if not _GROUPED.fullmatch(cell)}
+    if "," in marks or (delimiter == ";" and "." not in marks):
+        for line, cell in numbers:
+            if "." in cell and _GROUPED.fullmatch(cell):
+                raise ConfigurationError(
+                    f"{file}:{line}: '{cell}' may be a fraction or {cell.replace('.', '')}. Write "
+                    f"{cell}0 or {cell.replace('.', '')}."
+                )
 
 
 def _fitness(row: Row, known: Collection[str]) -> tuple[int, int]:

@@ -78,7 +78,7 @@ class _Tree:
         needs, (root,) = _between_siblings(plan), below[None]
         pending = [(root, place or root, plan[root]["name"], self.owner(place), False)]
         for key, path, name, parent, is_item in pending:
-            about = {**plan[key], "for_each": False} if is_item else plan[key]
+            about = _one_item(plan[key]) if is_item else plan[key]
             node = self.nodes[path] = Node(path, name, about, parent)
             if parent:
                 parent.children.append(node)
@@ -89,6 +89,11 @@ class _Tree:
             else:
                 names = [(child, plan[child]["name"]) for child in below[key]]
                 pending += [(child, f"{path}/{each}", each, node, False) for child, each in names]
+
+
+def _one_item(about: Mapping[str, Any]) -> Mapping[str, Any]:
+    produces = re.sub(r"^list\[(.*)\]$", r"\1", about["produces"])
+    return {**about, "for_each": False, "produces": produces}
 
 
 def _between_siblings(plan: Mapping[str, Any]) -> dict[str, dict[str, None]]:

@@ -58,7 +58,7 @@ function spending(usage) {
 const dotted = (...parts) => parts.filter(Boolean).join(' · ');
 
 function worker(operation) {
-  if (operation.for_each) return plural(operation.children.length, 'item');
+  if (operation.for_each) return operation.span ? plural(operation.children.length, 'item') : 'for each item';
   if (operation.protocol) return operation.protocol.replace(/Protocol$/, '').toLowerCase();
   return operation.function ? `${operation.function}()` : operation.agents.join(', ');
 }
