@@ -5,6 +5,7 @@ import re
 import types
 import typing
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 from typing import Any, get_args, get_origin
 
@@ -33,6 +34,8 @@ def union_members(annotation: Any) -> tuple[Any, ...]:
 
 def without_none(annotation: Any) -> Any:
     """`T` for `T | None`."""
+    if isinstance(annotation, type):
+        return annotation
     members = tuple(each for each in union_members(annotation) if each is not types.NoneType)
     return typing.Union[members] if members else annotation  # noqa: UP007
 
@@ -45,6 +48,8 @@ def type_name(annotation: Any) -> str:
     """A type as its author wrote it, without module names."""
     if annotation is None or annotation is types.NoneType:
         return "None"
+    if isinstance(annotation, type):
+        return annotation.__name__
     if len(members := union_members(annotation)) > 1:
         return " | ".join(map(type_name, members))
     origin, arguments = get_origin(annotation), get_args(annotation)
@@ -59,5 +64,9 @@ def snake_name(annotation: Any) -> str:
     """`brand_brief` for `BrandBrief`, and `chapter_list` for `list[Chapter]`."""
     if get_origin(annotation) is list and get_args(annotation):
         return f"{snake_name(get_args(annotation)[0])}_list"
-    words = _WORD_BREAK.sub("_", type_name(annotation)).lower()
-    return re.sub(r"\W+", "_", words).strip("_")
+    return _snake_case(type_name(annotation))
+
+
+@lru_cache(maxsize=4096)
+def _snake_case(name: str) -> str:
+    return re.sub(r"\W+", "_", _WORD_BREAK.sub("_", name).lower()).strip("_")

@@ -180,3 +180,19 @@ async def test_later_hints_win_and_nothing_is_added():
     config = ExecutionConfig(runtime_hints={"seed": 1, "top_p": 1, "stop": 1})
     request = await request_for(step("a", agent=agent, runtime_hints={"seed": 3}), config=config)
     assert request.runtime_hints == {"seed": 3, "top_p": 2, "stop": 1}
+
+
+PLAIN = ["{{ ctx.a }}", "{{ctx.b.text}}", "{{ ctx.b }}", "{{ ctx.c }}", "{{ ctx.nope }}", "{", "}"]
+PLAIN += ["{{ ctx.b.nope }}", "{{ ctx.items }}", "\n", " ", "x", "%", "#", "é", "\x85", "\u2028"]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PLAIN), max_size=8).map("".join))
+def test_a_template_of_only_paths_behaves_as_it_does_with_a_statement_in_it(text):
+    def outcome(template):
+        try:
+            return compose(template, a=None, b=Draft(text="t"), c={2, 1}, items=[1.0])
+        except ValueError as error:
+            return str(error)
+
+    assert outcome(f". {text}") == outcome(f"{{% if true %}}.{{% endif %}} {text}")

@@ -18,8 +18,9 @@ from crewmaster.tools.signature import Parameter, function_name, parameters_of
 
 
 def is_type(value: Any) -> bool:
-    aliased = hasattr(value, "__value__") or hasattr(value, "__supertype__")
-    return isinstance(value, type) or get_origin(value) is not None or aliased
+    if isinstance(value, type) or get_origin(value) is not None:
+        return True
+    return hasattr(value, "__value__") or hasattr(value, "__supertype__")
 
 
 class Needs:

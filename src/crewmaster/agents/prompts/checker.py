@@ -18,6 +18,7 @@ from crewmaster.agents.prompts import rendering, shapes
 from crewmaster.agents.prompts.block import PromptBlock
 from crewmaster.agents.prompts.expressions import Expressions, MacroCall, Scope, truth
 from crewmaster.agents.prompts.library import Library
+from crewmaster.agents.prompts.plain import PlainTemplate, plain_template
 from crewmaster.agents.prompts.shapes import SETTLED, UNKNOWN, Fields, Known, Missing, Shape, Typed
 from crewmaster.errors import BlockError, BlockNotFoundError, Problem
 
@@ -92,8 +93,15 @@ class _Walk:
         with self._inside(block.id, rendering.file_of(block)) as may_enter:
             if may_enter:
                 self._requirements(block)
-                if "{" in block.content:
+                if template := plain_template(block.content):
+                    self._paths(template, scope, block.first_line)
+                else:
                     self._source(block, scope)
+
+    def _paths(self, template: PlainTemplate, scope: Scope, line: int) -> None:
+        for path, text in zip(template.paths, template.texts, strict=False):
+            line += text.count("\n")
+            self._expressions.path(path, scope, line)
 
     def _source(self, block: PromptBlock, scope: Scope) -> None:
         problems_before = len(self.findings.problems)

@@ -2,7 +2,7 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -69,6 +69,13 @@ class Expressions:
         """The shape of an expression whose value is needed, so that undefined is a problem."""
         return self._need(self.shape(node, scope))
 
+    def path(self, steps: Sequence[str], scope: Scope, line: int) -> None:
+        """As `used`, for a path that is printed."""
+        shape = self._name(steps[0], scope, line)
+        for count, step in enumerate(steps[1:], 2):
+            shape = self.member(shape, step, ".".join(steps[:count]), line)
+        self._need(shape)
+
     def shape(self, node: nodes.Node, scope: Scope) -> Shape:
         match node:
             case nodes.Const():
@@ -76,7 +83,7 @@ class Expressions:
             case nodes.TemplateData():
                 return SETTLED
             case nodes.Name():
-                return self._name(node, scope)
+                return self._name(node.name, scope, node.lineno)
             case nodes.Getattr():
                 return self.member(
                     self.shape(node.node, scope), node.attr, spell(node), node.lineno
@@ -122,18 +129,18 @@ class Expressions:
             return UNKNOWN
         return shape
 
-    def _name(self, node: nodes.Name, scope: Scope) -> Shape:
-        if node.name in scope:
-            return scope[node.name]
-        if node.name in sandbox.globals or node.name in ("self", "super"):
+    def _name(self, name: str, scope: Scope, line: int) -> Shape:
+        if name in scope:
+            return scope[name]
+        if name in sandbox.globals or name in ("self", "super"):
             return UNKNOWN
-        if node.name in NAMESPACES:
-            message = f"'{node.name}' is not visible here. Import the block 'with context'."
-            return Missing(self._walk.problem("unknown_name", message, node.lineno))
-        homes = [name for name in NAMESPACES if node.name in shapes.names(scope.get(name, UNKNOWN))]
-        meant = f"{homes[0]}.{node.name}" if homes else nearest(node.name, scope)
-        message = f"'{node.name}' is not defined. The namespaces are ctx, deps and cfg."
-        return Missing(self._walk.problem("unknown_name", message, node.lineno, meant))
+        if name in NAMESPACES:
+            message = f"'{name}' is not visible here. Import the block 'with context'."
+            return Missing(self._walk.problem("unknown_name", message, line))
+        homes = [home for home in NAMESPACES if name in shapes.names(scope.get(home, UNKNOWN))]
+        meant = f"{homes[0]}.{name}" if homes else nearest(name, scope)
+        message = f"'{name}' is not defined. The namespaces are ctx, deps and cfg."
+        return Missing(self._walk.problem("unknown_name", message, line, meant))
 
     def _item(self, node: nodes.Getitem, scope: Scope) -> Shape:
         owner, key = self.shape(node.node, scope), self.used(node.arg, scope)

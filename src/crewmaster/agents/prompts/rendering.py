@@ -5,7 +5,7 @@ import enum
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
 from types import CodeType, TracebackType
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from crewmaster._values import is_record, readable, well_formed
 from crewmaster.agents.prompts.block import PromptBlock
 from crewmaster.agents.prompts.library import Library
+from crewmaster.agents.prompts.plain import plain_template
 from crewmaster.errors import BlockError, BlockNotFoundError, CrewMasterError, LimitExceededError
 
 MAX_PROMPT_CHARS = 16 * 2**20
@@ -37,8 +38,8 @@ class Rendered(str):
 
 def render(block: PromptBlock, variables: Mapping[str, Any], library: Library) -> Rendered:
     """A block's text. The variables are never changed, and never rendered a second time."""
-    if "{" not in block.content:
-        return Rendered(well_formed(block.content).strip(), block.id)
+    if (text := _filled_in(block, variables)) is not None:
+        return Rendered(well_formed(text).strip(), block.id)
     try:
         try:
             text = _generate(block, variables, _Rendering(library))
@@ -192,6 +193,20 @@ def _template(content: str, first_line: int, file: str) -> jinja2.Template:
 def _in_place(content: str, first_line: int) -> str:
     """The content behind a comment as long as its frontmatter was."""
     return content if first_line == 1 else "{#" + "\n" * (first_line - 1) + "#}" + content
+
+
+def _filled_in(block: PromptBlock, variables: Mapping[str, Any]) -> str | None:
+    """A plain template's text. None leaves it to Jinja, which also has the words for failures."""
+    if (template := plain_template(block.content)) is None:
+        return None
+    pieces, size = [template.texts[0]], 0
+    try:
+        for (namespace, *steps), text in zip(template.paths, template.texts[1:], strict=True):
+            pieces += str(show(reduce(sandbox.getattr, steps, variables[namespace]))), text
+            _refuse_past_limit(size := size + len(pieces[-2]))
+    except Exception:
+        return None
+    return "".join(pieces)
 
 
 def _generate(block: PromptBlock, variables: Mapping[str, Any], rendering: _Rendering) -> str:

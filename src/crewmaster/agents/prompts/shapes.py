@@ -198,6 +198,8 @@ def _item(value: Any, key: Any) -> Any:
 
 def _alternatives(annotation: Any, depth: int = 0) -> list[Any]:
     """The concrete types that an annotation allows."""
+    if isinstance(annotation, type):
+        return [annotation]
     origin = get_origin(annotation)
     if origin in _WRAPPERS:
         return _alternatives(get_args(annotation)[0], depth)
