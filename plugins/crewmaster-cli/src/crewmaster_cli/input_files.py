@@ -122,7 +122,10 @@ def _parse(file: str, *, as_text: bool) -> tuple[Any, Any]:
             return data, json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         if suffix == ".json":
-            raise ConfigurationError(f"{file}:{error.lineno}: Invalid JSON: {error.msg}.") from None
+            raise ConfigurationError(
+                f"{file}:{error.lineno}: Invalid JSON at {text[error.pos : error.pos + 20]!r}: "
+                f"{error.msg}. JSON has no comments, trailing commas or code fences."
+            ) from None
     except RecursionError:
         raise ConfigurationError(f"{file} is nested too deeply.") from None
     return read_yaml(text, file), yaml.load(text, yaml.BaseLoader)
