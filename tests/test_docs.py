@@ -6,6 +6,7 @@ before it printed.
 """
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -71,3 +72,8 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
             assert anchor in slugs, f"{target}#{anchor}"
+
+
+def test_generated_pages_are_current():
+    for page, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert page.read_text(encoding="utf-8") == text, "Run: python docs/generate.py"

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -76,7 +76,10 @@ def runtimes_of(role: Role) -> list[Runtime]:
     return runtimes
 
 
-async def call_model(site: Site, role: Role, request: RuntimeRequest, turn: str) -> RuntimeResponse:
+async def call_model(
+    site: Site, role: Role, request: RuntimeRequest, turn: str, problems: Sequence[str] = ()
+) -> RuntimeResponse:
+    """`problems` is what was wrong with the reply before, for the record."""
     runtimes = runtimes_of(role)
     effect = Effect(
         "model",
@@ -90,7 +93,7 @@ async def call_model(site: Site, role: Role, request: RuntimeRequest, turn: str)
     if site.seam.recording:
         tools = [tool.name for tool in request.tools]
         effect.details.update(agent=role.agent.name, hints=plain(role.hints), tools=tools)
-        effect.details.update(runtimes[0].details())
+        effect.details.update(runtimes[0].details(), problems=list(problems))
     try:
         response = await site.seam.perform(
             effect, _Call(site, role, request, runtimes, effect).make

@@ -98,10 +98,11 @@ class Turn:
 
     async def _converse(self) -> Answer:
         rounds, with_tools, carried = self._site.config.max_model_rounds, True, ""
+        problems: list[str] = []
         for number in range(rounds):
             is_last = number == rounds - 1
             request = self.request(number, with_tools=with_tools and not is_last)
-            reply = await self._ask(request)
+            reply, problems = await self._ask(request, problems), []
             if reply.tool_calls:
                 delivers = all(self._tools.purpose(call) == "deliver" for call in reply.tool_calls)
                 if (delivers or not is_last) and (answer := await self._use_tools(reply, number)):
@@ -126,9 +127,9 @@ class Turn:
             "limit, or tell it when to stop calling tools.",
         )
 
-    async def _ask(self, request: RuntimeRequest) -> RuntimeResponse:
+    async def _ask(self, request: RuntimeRequest, problems: list[str]) -> RuntimeResponse:
         self._last_call = request.path
-        reply = await call_model(self._site, self._role, request, self.path)
+        reply = await call_model(self._site, self._role, request, self.path, problems)
         if reply.stop_reason == "length":
             message = "The reply was cut off at the token limit. Raise max_tokens, or ask for less."
             raise self._error(OutputTruncatedError, message, reply.text)
