@@ -129,6 +129,7 @@ def test_a_failed_run_shows_who_failed_who_waited_and_every_try():
     whole, operations, _ = report(result.run_id)
     (turn,) = operations["book/outline"]["events"]
     assert [call["status"] for call in turn["events"]] == ["re-asked", "withdrawn", "done"]
+    assert "Invalid JSON" in turn["events"][0]["error"]
     assert (whole["errors"], turn["error"], whole["usage"]["calls"]) == ([], None, 4)
 
 

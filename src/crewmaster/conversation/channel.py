@@ -41,15 +41,11 @@ class Silent(Definition):
 
 
 class Choice(BaseModel):
-    """Whether you speak in the channel, and what you say."""
-
     speak: bool = Field(description="False if you have nothing useful to add.")
-    message: str = Field(default="", description="What you say, if you speak.")
+    message: str = ""
 
 
 class Reply(BaseModel):
-    """What you say in the channel. You were addressed by name, so you must answer."""
-
     message: str = Field(min_length=1)
 
 

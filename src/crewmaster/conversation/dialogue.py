@@ -61,13 +61,12 @@ class DialogueComplete(Definition):
         return f"[{','.join(each.model_dump_json(exclude_defaults=True) for each in self.history)}]"
 
 
+# Small models repeat a description that could pass for a message, so `message` has none.
 class Reply(BaseModel):
-    """Your next message to the person."""
-
     action: Literal["answer", "ask"] = Field(
         description="'ask' only if you cannot go on without knowing something from the person."
     )
-    message: str = Field(description="Your answer, or your question.")
+    message: str
     expects: Literal["string", "number", "integer", "boolean"] = Field(
         default="string", description="If you ask: the kind of answer that you need."
     )
@@ -85,7 +84,7 @@ class Reply(BaseModel):
 @lru_cache(maxsize=256)
 def _reply_with(output_type: Any) -> type[Reply]:
     output = output_type | None, Field(default=None, description="The result, if you answer.")
-    return create_model("Reply", __base__=Reply, __doc__=Reply.__doc__, output=output)
+    return create_model("Reply", __base__=Reply, output=output)
 
 
 async def dialogue(

@@ -51,7 +51,7 @@ class EarlierRun:
         stored = self.records["snapshot", "#snapshot"].data["data"]
         by_name = {name.rpartition(":")[2]: value for name, value in stored.items()}
         name = kind.__qualname__ if isinstance(kind, type) else type_name(kind)
-        return _typed(_untagged(by_name[name]), kind)
+        return _typed(untagged(by_name[name]), kind)
 
     def output(self, path: str, kind: Any) -> Any:
         return _typed(self.records["operation", path].data["output"], kind)
@@ -69,16 +69,17 @@ async def earlier_run(project: Project, name: str, run_id: str | None = None) ->
     return None
 
 
-def _untagged(data: Any) -> Any:
+def untagged(data: Any) -> Any:
     """A snapshot's value without the names of its types."""
     if isinstance(data, list):
-        return [*map(_untagged, data)]
+        return [*map(untagged, data)]
     if not isinstance(data, dict):
         return data
     if data["type"] == "dict":
-        return {_untagged(key): _untagged(item) for key, item in data["value"]}
+        pairs = ((untagged(key), untagged(item)) for key, item in data["value"])
+        return {str(key) if isinstance(key, list | dict) else key: item for key, item in pairs}
     is_collection = data["type"] in ("tuple", "set", "frozenset")
-    return _untagged(data["value"]) if is_collection else data["value"]
+    return untagged(data["value"]) if is_collection else data["value"]
 
 
 def _typed(data: Any, kind: Any) -> Any:

@@ -1,6 +1,7 @@
 """What happened inside one operation: its turns and effects, ready to be shown."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from crewmaster.execution.journal import Record
@@ -74,6 +75,8 @@ _AS_STORED = ("error", "prompt", "history", "attachments", "reused", "retries", 
 def _reply(record: Record) -> View:
     data = record.data
     view: View = {"name": data.get("model", record.name)}
+    if data.get("problems"):
+        view["problems"] = data["problems"]
     if data.get("hints"):
         view["hints"] = readable(data["hints"], indent=None)
     if reply := data.get("value"):
@@ -86,8 +89,8 @@ def _reply(record: Record) -> View:
 
 
 def _mark_rejections(events: Sequence[View]) -> None:
-    """An answer that another model call follows was sent back to be corrected."""
+    """A model call knows what was wrong with the answer before it."""
     answered = [each for each in events if each["kind"] == "model"]
-    for call in answered[:-1]:
-        if call["status"] == "done" and call["stop"] == "stop" and not call["calls"]:
-            call["status"] = "re-asked"
+    for call, following in pairwise(answered):
+        if call["status"] == "done" and (problems := following.pop("problems", None)):
+            call |= {"status": "re-asked", "error": "\n".join(problems)}

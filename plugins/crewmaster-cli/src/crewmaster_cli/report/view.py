@@ -8,7 +8,7 @@ from crewmaster.execution.records import open_interrupts, paid_calls
 from crewmaster_cli.report.events import View, events_of, text_of, usage_view
 from crewmaster_cli.report.timing import Clock, critical_path, spans_of
 from crewmaster_cli.report.tree import Node, plant
-from crewmaster_cli.stored import _untagged, errors_of
+from crewmaster_cli.stored import errors_of, untagged
 
 
 def run_view(run: RunInfo, records: Sequence[Record]) -> View:
@@ -93,4 +93,4 @@ def _given(snapshot: Mapping[str, Any]) -> dict[str, str]:
         if n in data
     }
     inputs |= {f"cfg.{name}": value for name, value in snapshot.get("cfg", {}).items()}
-    return {name: text_of(_untagged(value)) for name, value in inputs.items()}
+    return {name: text_of(untagged(value)) for name, value in inputs.items()}

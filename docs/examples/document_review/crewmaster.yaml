@@ -1,0 +1,4 @@
+pipeline: review:review
+runtime: local
+blocks: prompts
+runtime_hints: {temperature: 0}

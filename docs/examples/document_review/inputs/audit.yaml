@@ -1,0 +1,3 @@
+folder: invoices
+limit: 1000
+suppliers: [Harbour Bakery, Northgate Computers]
