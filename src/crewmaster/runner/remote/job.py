@@ -37,6 +37,11 @@ class Job:
         """Whether anyone listens to `emit`."""
         return bool(self._channels)
 
+    @property
+    def wants_detail(self) -> bool:
+        """The `detail` to give `Outpost.perform`."""
+        return any(channel.detail for channel in self._channels)
+
     async def emit(self, data: Json) -> None:
         """Pass on a chunk that `Outpost.perform` gave out. It waits for a slow consumer."""
         chunk = RuntimeStreamChunk(**data)

@@ -14,9 +14,12 @@ from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Journal, Record
 from crewmaster.execution.records import latest, usage_of
 from crewmaster.execution.runtime import RuntimeStreamChunk
+from crewmaster.operations.nodes import PlanNode
 from crewmaster.operations.operation import Operation
 from crewmaster.operations.plans import ExecutionPlan, wire
+from crewmaster.operations.snapshot import schema_digest
 from crewmaster.operations.sources import Sources
+from crewmaster.operations.tree import type_key
 from crewmaster.runner.ledger import Ledger, Spending
 from crewmaster.runner.lifecycle import SNAPSHOT, Order, load_services, mark_end, snapshot_in
 from crewmaster.runner.remote.course import Course, Dispatch
@@ -25,7 +28,7 @@ from crewmaster.runner.results import RunResult
 from crewmaster.runner.scheduler import Step, as_run_error
 from crewmaster.runner.seam import Seam
 from crewmaster.runner.session import Session, storable
-from crewmaster.runner.stream import Channel
+from crewmaster.runner.stream import DETAIL, Channel
 
 Listener = Callable[[Json], Awaitable[None]]
 
@@ -42,8 +45,16 @@ class Outpost:
         self._operation, self._config = operation, config.model_copy(update={"engine": None})
         self._nodes = {node.path: node for node in wire(operation, config)}
         self._plans: dict[str, asyncio.Future[tuple[ExecutionPlan[Any], Wire]]] = {}
+        self._shape = digest([_shape_of(node) for node in self._nodes.values()])
+        self.queues = frozenset(node.queue for node in self._nodes.values() if node.queue)
 
     def course(self, briefing: Json, dispatch: Dispatch) -> Course:
+        """Raises `RunChangedError` if the briefing is from a worker with another plan."""
+        if briefing["shape"] != self._shape:
+            raise RunChangedError(
+                f"This worker has other definitions than run {briefing['run_id']}. Start a worker "
+                "with those that the run began with."
+            )
         return Course(self._nodes[self._operation.name], self._nodes, briefing, dispatch)
 
     async def brief(self, run_id: str) -> Json:
@@ -70,7 +81,8 @@ class Outpost:
             if node.items and node.items.origin == "input"
         }
         time_left = limit and max(start.started + limit - time.time(), 0.001)
-        return {"run_id": run_id, "settings": settings, "lists": lists, "time_left": time_left}
+        about = {"run_id": run_id, "shape": self._shape, "settings": settings}
+        return {**about, "lists": lists, "time_left": time_left}
 
     @staticmethod
     def refuse(run_id: str, error: Exception) -> Json:
@@ -78,8 +90,18 @@ class Outpost:
         nothing: Json = {"artifacts": [], "interrupts": [], "untold": [], "output": None}
         return {**nothing, "run_id": run_id, "status": "failed", "errors": [pack_error(error)]}
 
-    async def perform(self, task: Json, listener: Listener | None = None) -> Json:
-        """Do one task. `listener` gets its stream, for `Job.emit`. Raises only `JournalError`."""
+    async def perform(
+        self,
+        task: Json,
+        listener: Listener | None = None,
+        *,
+        detail: bool = True,
+        again: bool = False,
+    ) -> Json:
+        """Do one task. `listener` gets its stream, for `Job.emit`. Raises only `JournalError`.
+
+        `again` says that a lost attempt may have streamed text, which is void now.
+        """
         journal, _, *observers = await load_services(self._config)
         run_id = task["run_id"]
         try:
@@ -90,8 +112,11 @@ class Outpost:
         seam = Seam(run_id, config, journal, await _records_of(journal, task), observers)
         if config.budget:
             seam.ledger = _SharedLedger(config.budget, journal, run_id)
-        session = Session(plan, config, seam, [_Forward(listener, codec)] if listener else [])
+        channels = [_Forward(listener, codec, detail)] if listener else []
+        session = Session(plan, config, seam, channels)
         try:
+            if again and task["action"] == "produce":
+                await session.site(step).emit("retry", content="Its worker was lost.")
             return await _attempt(session, step, task, codec)
         finally:
             flush = asyncio.ensure_future(_flush(journal, seam))
@@ -188,6 +213,12 @@ async def _attempt(session: Session, step: Step, task: Json, codec: Wire) -> Jso
         return {"error": pack_error(error)}
 
 
+def _shape_of(node: PlanNode) -> list[Any]:
+    """What decides the tasks that a `Course` sends, and how it reads their outcomes."""
+    steps = [bool(each) for each in (node.when, node.items, node.assembly and node.checks)]
+    return [node.path, list(node.depends_on), steps, schema_digest(type_key(node.output_type))]
+
+
 async def _flush(journal: Journal, seam: Seam) -> None:
     if notes := await seam.drain():
         await journal.append(seam.run_id, notes)
@@ -220,11 +251,13 @@ def _with_times(untold: Sequence[Json], records: Sequence[Record]) -> list[Recor
 
 
 class _Forward(Channel):
-    def __init__(self, listener: Listener, codec: Wire) -> None:
-        super().__init__(detail=True)
+    def __init__(self, listener: Listener, codec: Wire, detail: bool) -> None:
+        super().__init__(detail=detail)
         self._listener, self._codec = listener, codec
 
     async def put(self, chunk: RuntimeStreamChunk) -> None:
+        if chunk.kind in DETAIL and not self.detail:
+            return
         data = chunk.model_dump(mode="json", exclude_defaults=True)
         if chunk.artifact is not None and self._codec.node_at(chunk.path):
             data["artifact"] = self._codec.pack_result(chunk.path, chunk.artifact)
