@@ -1,0 +1,71 @@
+"""The activities: an `Outpost`'s three methods, with Temporal's heartbeats around them."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from temporalio import activity
+
+from crewmaster.errors import ConfigurationError
+from crewmaster.execution.journal import Journal
+from crewmaster.runner.remote import Outpost
+from crewmaster_temporal.chunks import ChunkWriter
+from crewmaster_temporal.workflow import ALL_CHUNKS, BRIEF, CONCLUDE, NO_CHUNKS, PERFORM, Json
+
+
+class Activities:
+    def __init__(self, outpost: Outpost, journal: Journal, heartbeat: float) -> None:
+        self._outpost, self._journal, self._heartbeat = outpost, journal, heartbeat
+        self._writer = lru_cache(maxsize=256)(self._new_writer)
+
+    @activity.defn(name=BRIEF)
+    async def brief(self, run_id: str) -> Json:
+        with self._beating():
+            try:
+                return await self._outpost.brief(run_id)
+            except ConfigurationError as error:
+                activity.logger.warning("Refusing run %s. %s", run_id, error)
+                return {"refusal": Outpost.refuse(run_id, error)}
+
+    @activity.defn(name=PERFORM)
+    async def perform(self, task: Json, *values: Any) -> Json:
+        """The values come apart from the task, so that the journal keeps each large one once."""
+        task = {**task, "values": values}
+        with self._beating():
+            if task["listening"] == NO_CHUNKS:
+                return await self._outpost.perform(task)
+            info = activity.info()
+            writer = self._writer(task["run_id"], info.workflow_run_id)
+            outcome = await self._outpost.perform(
+                task, writer.put, detail=task["listening"] == ALL_CHUNKS, again=info.attempt > 1
+            )
+            await writer.flush()
+            return outcome
+
+    @activity.defn(name=CONCLUDE)
+    async def conclude(self, verdict: Json) -> Json:
+        with self._beating():
+            ending = await self._outpost.conclude(verdict)
+            return {**ending, "is_stored": bool(await self._journal.get_run(verdict["run_id"]))}
+
+    def _new_writer(self, run_id: str, execution: str | None) -> ChunkWriter:
+        """One for each execution of a workflow, since a deleted run's id may be used again."""
+        return ChunkWriter(self._journal, run_id)
+
+    @contextlib.contextmanager
+    def _beating(self) -> Iterator[None]:
+        failover = activity.info().heartbeat_timeout  # the caller's, which may be the shorter
+        interval = min(self._heartbeat, failover.total_seconds() / 2) if failover else 1
+
+        async def beat() -> None:
+            while True:
+                await asyncio.sleep(interval)
+                activity.heartbeat()
+
+        beating = asyncio.create_task(beat())
+        try:
+            yield
+        finally:
+            beating.cancel()
