@@ -1,0 +1,13 @@
+"""Serves agents to many tenants, with their conversations in the journal."""
+
+from crewmaster_host._conversation import Conversation
+from crewmaster_host._errors import ConversationBusyError, ConversationPausedError, HostClosedError
+from crewmaster_host._host import AgentHost
+
+__all__ = [
+    "AgentHost",
+    "Conversation",
+    "ConversationBusyError",
+    "ConversationPausedError",
+    "HostClosedError",
+]

@@ -1,0 +1,32 @@
+"""Why a host may refuse a turn."""
+
+from collections.abc import Sequence
+
+from crewmaster import CrewMasterError, Interrupt
+
+__all__ = ["ConversationBusyError", "ConversationPausedError", "HostClosedError"]
+
+
+class ConversationBusyError(CrewMasterError):
+    """Earlier turns of the conversation took longer than the host's `max_wait`."""
+
+    code = "conversation_busy"
+
+
+class ConversationPausedError(CrewMasterError):
+    """A message came while a turn waits for answers to its `interrupts`."""
+
+    code = "conversation_paused"
+
+    def __init__(self, interrupts: Sequence[Interrupt]) -> None:
+        self.interrupts = tuple(interrupts)
+        super().__init__(
+            f"The conversation waits for answers to {', '.join(each.id for each in interrupts)}. "
+            "Answer them, or abandon that turn, and send the message again."
+        )
+
+
+class HostClosedError(CrewMasterError):
+    """The host has not been started, or has been closed."""
+
+    code = "host_closed"
