@@ -4,13 +4,23 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
 FOR_READERS = {"for_readers": True}
 """Serialisation context of text for a model or a person: attachments leave their bytes out."""
+
+_FIXED_SCHEMAS = {
+    "model",
+    "model-fields",
+    "model-field",
+    "definitions",
+    "definition-ref",
+    "default",
+}
+_FIXED_SCHEMAS |= {"str", "int", "float", "bool", "none", "nullable", "literal", "list", "union"}
 
 
 def adapter(annotation: Any) -> TypeAdapter[Any]:
@@ -41,6 +51,8 @@ def dump(value: Any, annotation: Any, **options: Any) -> Any:
     schema = adapter(annotation)
     options = {"by_alias": False, "round_trip": True, "warnings": False, **options}
     data = schema.dump_python(value, mode="json", **options)
+    if _has_fixed_order(value):
+        return data
     try:
         _sort_sets(schema.dump_python(value, **options), data)
     except TypeError:  # a set of models has no Python form, as dicts cannot be hashed
@@ -72,7 +84,9 @@ def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
 
 def readable(value: Any, indent: int | None = 2) -> str:
     """JSON for a model or a person to read: nothing is escaped that need not be."""
-    return to_json(plain(value, FOR_READERS), indent=indent).decode()
+    if not _has_fixed_order(value):
+        value = plain(value, FOR_READERS)
+    return to_json(value, indent=indent, by_alias=False, inf_nan_mode="null").decode()
 
 
 def digest(*parts: Any) -> str:
@@ -85,6 +99,25 @@ def well_formed(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _has_fixed_order(value: Any) -> bool:
+    """Whether this is a model that can hold no set, so that Pydantic's own JSON will do."""
+    return _is_fixed_model(cast("type", type(value)))
+
+
+@lru_cache(maxsize=4096)
+def _is_fixed_model(kind: type) -> bool:
+    pending: list[Any] = [kind.__pydantic_core_schema__ if issubclass(kind, BaseModel) else None]
+    for node in pending:
+        if isinstance(node, dict) and isinstance(node.get("type"), str):
+            extra = node.get("config", {}).get("extra_fields_behavior")
+            if node["type"] not in _FIXED_SCHEMAS or "serialization" in node or extra == "allow":
+                return False
+            pending += [part for key, part in node.items() if key not in ("metadata", "default")]
+        elif isinstance(node, dict | list | tuple):
+            pending += node.values() if isinstance(node, dict) else node
+    return isinstance(pending[0], dict)
 
 
 def _sort_sets(original: Any, data: Any) -> None:

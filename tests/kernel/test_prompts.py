@@ -1,7 +1,10 @@
+import re
+from typing import Any, get_origin
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 from stage import Blocks, Brief, Draft, Score, flow, step
 
 from crewmaster import (
@@ -196,3 +199,13 @@ def test_a_template_of_only_paths_behaves_as_it_does_with_a_statement_in_it(text
             return str(error)
 
     assert outcome(f". {text}") == outcome(f"{{% if true %}}.{{% endif %}} {text}")
+
+
+@pytest.mark.parametrize("annotation", [set[str], Any, list, list[Any], dict[str, Any], Any | None])
+def test_a_set_prints_in_one_order_in_every_process(annotation):
+    letters = set("qwertyuiop")
+    value = {list: [letters], dict: {"k": letters}}.get(
+        get_origin(annotation) or annotation, letters
+    )
+    text = compose("{{ ctx.box }}", box=create_model("Box", type=(annotation, ...))(type=value))
+    assert re.findall(r'"(\w)"(?!:)', text) == sorted(letters)

@@ -91,6 +91,8 @@ class PlanNode:
     """What consumers get: `produces`, or a list of that with `for_each`."""
     children: Sequence[PlanNode] = ()
     """In topological order."""
+    lanes: Sequence[Sequence[PlanNode]] = ()
+    """The children again, in runs of which each needs nothing but the one before it."""
     waits_for: dict[PlanNode, None] = field(default_factory=dict)
     """The siblings that it, or anything inside it, needs."""
     projectors: Sequence[Any] = ()

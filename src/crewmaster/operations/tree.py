@@ -56,6 +56,8 @@ def lay_out(
 
 def put_in_order(composite: PlanNode, problems: list[Problem]) -> None:
     """Sort the children so that each follows what it waits for, and otherwise as declared."""
+    if not composite.children:
+        return
     ordered: dict[PlanNode, None] = {}
     for first in composite.children:
         trail = {} if first in ordered else {first: iter(first.waits_for)}
@@ -71,6 +73,7 @@ def put_in_order(composite: PlanNode, problems: list[Problem]) -> None:
                 trail[needed] = iter(needed.waits_for)
                 stack.append(needed)
     composite.children = tuple(ordered)
+    composite.lanes = _lanes(composite.children)
 
 
 def children_first(root: PlanNode) -> Iterator[PlanNode]:
@@ -92,6 +95,21 @@ def _node(operation: Operation[Any], parent: PlanNode | None, index: int) -> Pla
     path = f"{parent.path}/{operation.name}" if parent else operation.name
     queue = operation.queue or (parent.queue if parent else None)
     return PlanNode(operation, path, parent, index, produces, queue=queue)
+
+
+def _lanes(children: Sequence[PlanNode]) -> Sequence[Sequence[PlanNode]]:
+    """One task can do a lane, and nothing in it starts later than it would on its own."""
+    by_last: dict[PlanNode, list[PlanNode]] = {}
+    lanes = []
+    for node in children:
+        is_link = len(node.waits_for) == len(node.depends_on) == 1
+        may_follow = is_link and not (node.children or node.when or node.items)
+        lane = by_last.pop(next(iter(node.waits_for)), None) if may_follow else None
+        if lane is None:
+            lanes.append(lane := list[PlanNode]())
+        lane.append(node)
+        by_last[node] = lane
+    return tuple(map(tuple, lanes))
 
 
 def _cycle(loop: Sequence[PlanNode]) -> Problem:

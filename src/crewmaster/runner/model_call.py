@@ -21,6 +21,7 @@ from crewmaster.execution.runtime import (
     RuntimeDriver,
     RuntimeRequest,
     RuntimeResponse,
+    RuntimeStreamChunk,
     TokenUsage,
 )
 from crewmaster.operations.nodes import Role
@@ -38,7 +39,7 @@ LONGEST_WAIT = 120.0
 """A provider that asks for a longer pause is treated as down, so that a fallback gets its turn."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Runtime:
     driver: RuntimeDriver
     model: str
@@ -215,6 +216,8 @@ class _Call:
         site, pieces, size, final = self._site, [], 0, None
         wants_partial = request.json_schema is not None and site.wants_detail
         partial = PartialOutput(request.output_schema) if wants_partial else None
+        about: dict[str, Any] = {"node_name": site.step.node.name, "path": site.step.path}
+        about["agent"] = self._agent
         chunks = driver.astream(request)
         try:
             async for chunk in chunks:
@@ -224,9 +227,13 @@ class _Call:
                     pieces.append(delta := well_formed(chunk.content))
                     _refuse_past_limit(size := size + len(delta))
                     self._text_was_sent = True
-                    await self._relay(timer, "text_delta", content=delta)
+                    await self._relay(
+                        timer, RuntimeStreamChunk(kind="text_delta", content=delta, **about)
+                    )
                     if partial and (sketch := partial.add(delta)) is not None:
-                        await self._relay(timer, "partial", output=sketch)
+                        await self._relay(
+                            timer, RuntimeStreamChunk("partial", output=sketch, **about)
+                        )
         finally:
             if hasattr(chunks, "aclose"):
                 await chunks.aclose()
@@ -236,16 +243,19 @@ class _Call:
             return final.output
         return RuntimeResponse(output=final.output, text="".join(pieces))
 
-    async def _relay(self, timer: asyncio.Timeout, kind: Any, **fields: Any) -> None:
+    async def _relay(self, timer: asyncio.Timeout, chunk: RuntimeStreamChunk) -> None:
         """Time spent waiting for a slow consumer is not the model's."""
-        deadline = timer.when()
-        if deadline is None or timer.expired() or not any(c.is_full for c in self._site.channels):
-            return await self._site.emit(kind, agent=self._agent, **fields)
-        clock = asyncio.get_running_loop().time
-        left = deadline - clock()
-        timer.reschedule(None)
-        await self._site.emit(kind, agent=self._agent, **fields)
-        return timer.reschedule(clock() + left)
+        for channel in self._site.channels:
+            if channel.offer(chunk):
+                continue
+            deadline, clock = timer.when(), asyncio.get_running_loop().time
+            if deadline is None or timer.expired():
+                await channel.put(chunk)
+                continue
+            left = deadline - clock()
+            timer.reschedule(None)
+            await channel.put(chunk)
+            timer.reschedule(clock() + left)
 
     async def _note_retry(self, runtime: Runtime, error: Exception, wait: float) -> None:
         cause = DriverError(_cause(error)).message
@@ -269,14 +279,15 @@ class _Call:
         charge = Spending(0, counted.total_tokens or 0, price.of(counted) if price else 0.0)
         cost = charge.money if price and not is_unknown else usage.cost
         changes: dict[str, Any] = {"calls": 1, "unreported_calls": int(is_unknown), "cost": cost}
-        changes = {"token_usage": usage.model_copy(update=changes), "text": well_formed(reply.text)}
+        usage = TokenUsage(**usage.__dict__ | changes)
+        changes = {"token_usage": usage, "text": well_formed(reply.text)}
         if reply.output is not None:
             changes["output"] = dump(reply.output, Any, fallback=repr)
         if reply.tool_calls:
             changes["tool_calls"] = _with_ids(reply, self._request.path)
         if self._site.seam.recording:
             self._details.update(runtime.details(), charged=[charge.tokens, charge.money])
-        return reply.model_copy(update=changes), charge
+        return RuntimeResponse(**reply.__dict__ | changes), charge
 
 
 def _with_ids(reply: RuntimeResponse, path: str) -> list[Any]:

@@ -24,7 +24,10 @@ class Exchange(Definition):
     attachments: tuple[Attachment, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+_HOLD_NO_ATTACHMENT = {str, int, float, bool, type(None), Exchange}
+
+
+@dataclass(slots=True)
 class Prompt:
     identity: Sequence[Rendered]
     task: Sequence[Rendered]
@@ -89,9 +92,9 @@ def _attachments(value: Any) -> Iterator[Attachment]:
     pending = [value]
     while pending:
         value = pending.pop()
-        if isinstance(value, str | int | float | None | Exchange):
+        if type(value) in _HOLD_NO_ATTACHMENT:
             continue
-        if isinstance(value, Attachment):
+        if Attachment in type(value).__mro__:  # Pydantic makes a failing isinstance slow
             yield value
         elif isinstance(value, BaseModel):
             pending.extend(reversed(value.__dict__.values()))

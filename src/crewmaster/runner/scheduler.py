@@ -71,15 +71,22 @@ class _Frame:
 
     outer: _Frame | None
     items: dict[PlanNode, Any] = field(default_factory=dict)
-    finished: dict[PlanNode, asyncio.Event] = field(default_factory=dict)
+    composite: PlanNode | None = None
     results: dict[PlanNode, Any] = field(default_factory=dict)
+    awaited: dict[PlanNode, asyncio.Event] = field(default_factory=dict)
 
     async def result(self, node: PlanNode) -> Any:
         frame = self
-        while node not in frame.finished and frame.outer:
+        while frame.composite is not node.parent and frame.outer:
             frame = frame.outer
-        await frame.finished[node].wait()
+        if node not in frame.results:
+            await frame.awaited.setdefault(node, asyncio.Event()).wait()
         return frame.results[node]
+
+    def finish(self, node: PlanNode, result: Any) -> None:
+        self.results[node] = result
+        if node in self.awaited:
+            self.awaited.pop(node).set()
 
 
 class Scheduler:
@@ -121,10 +128,11 @@ class Scheduler:
         below = path.removeprefix(self._root_path)
         return below[1:] if below.startswith("/") else self._root.name + below
 
-    async def _child(self, node: PlanNode, parent: Step, frame: _Frame) -> None:
-        step = Step(node, f"{parent.path}/{node.name}", parent.path, f"{parent.slot}/{node.name}")
-        frame.results[node] = await self._operation(step, frame)
-        frame.finished[node].set()
+    async def _lane(self, nodes: Sequence[PlanNode], parent: Step, frame: _Frame) -> None:
+        for node in nodes:
+            name = node.name
+            step = Step(node, f"{parent.path}/{name}", parent.path, f"{parent.slot}/{name}")
+            frame.finish(node, await self._operation(step, frame))
 
     async def _operation(self, step: Step, frame: _Frame) -> Any:
         for earlier in step.node.after:
@@ -179,8 +187,8 @@ class Scheduler:
                     return _Absent.SKIPPED
         if node.children:
             await self._worker.report(step, "started")
-            frame = _Frame(frame, frame.items, {child: asyncio.Event() for child in node.children})
-            await together(self._child(child, step, frame) for child in node.children)
+            frame = _Frame(frame, frame.items, node)
+            await together(self._lane(lane, step, frame) for lane in node.lanes)
             if any(result is _Absent.BLOCKED for result in frame.results.values()):
                 return _Absent.BLOCKED
         if absent := await self._collect(node.bindings, step, frame):

@@ -19,18 +19,20 @@ class Channel:
         self._filled, self._emptied = asyncio.Event(), asyncio.Event()
         self._closed = False
 
-    @property
-    def is_full(self) -> bool:
-        return len(self._chunks) >= CAPACITY
+    def offer(self, chunk: RuntimeStreamChunk) -> bool:
+        """Take the chunk if that needs no waiting."""
+        if self._closed or (chunk.kind in DETAIL and not self.detail):
+            return True
+        if len(self._chunks) >= CAPACITY:
+            return False
+        self._chunks.append(chunk)
+        self._filled.set()
+        return True
 
     async def put(self, chunk: RuntimeStreamChunk) -> None:
-        if self.detail or chunk.kind not in DETAIL:
-            while self.is_full:
-                self._emptied.clear()
-                await self._emptied.wait()
-            if not self._closed:
-                self._chunks.append(chunk)
-                self._filled.set()
+        while not self.offer(chunk):
+            self._emptied.clear()
+            await self._emptied.wait()
 
     async def relay(
         self, producer: Callable[[], Coroutine[Any, Any, None]]

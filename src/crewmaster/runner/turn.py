@@ -28,7 +28,7 @@ from crewmaster.runner.tool_round import TurnTools
 from crewmaster.runner.toolbox import Toolbox
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answer:
     value: Any
     text: str

@@ -67,7 +67,7 @@ def show(value: Any) -> Any:
         return value
     if isinstance(value, enum.Enum):
         return value.value
-    if isinstance(value, dict | list | tuple | set | frozenset) or is_record(value):
+    if isinstance(value, (dict, list, tuple, set, frozenset)) or is_record(value):
         return readable(value)
     return value
 

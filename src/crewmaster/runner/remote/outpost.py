@@ -255,6 +255,9 @@ class _Forward(Channel):
         super().__init__(detail=detail)
         self._listener, self._codec = listener, codec
 
+    def offer(self, chunk: RuntimeStreamChunk) -> bool:
+        return False
+
     async def put(self, chunk: RuntimeStreamChunk) -> None:
         if chunk.kind in DETAIL and not self.detail:
             return
