@@ -66,6 +66,7 @@ class Attendance:
             failover=settings.failover,
             max_attempts=settings.max_attempts,
             listening=listening if job.is_streamed else NO_CHUNKS,
+            briefing=None,
             outcomes={},
         )
         if job.is_streamed:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import logging
 import math
 import signal
@@ -93,6 +94,8 @@ async def _serve(
         for number in _STOP_SIGNALS:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)
+    # The SDK drops unfinished workflows as they are. Collected at exit, they would print errors.
+    gc.freeze()
 
 
 def _say(line: str) -> None:

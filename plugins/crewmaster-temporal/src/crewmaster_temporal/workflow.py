@@ -32,6 +32,8 @@ class Order(TypedDict):
     max_attempts: int
     listening: int
     """Which chunks some caller wants."""
+    briefing: Json | None
+    """Kept from the first workflow, so that a caller who attaches changes no setting."""
     outcomes: dict[str, Json]
     """By task id, from the workflows that this one continues."""
 
@@ -58,22 +60,36 @@ class RunWorkflow:
 
     @workflow.run
     async def run(self, order: Order) -> Json:
-        briefing = self._start(BRIEF, [order["run_id"]])
-        cancelled = await _outlast(briefing)
-        try:
-            verdict = briefing.result().get("refusal")
-        except ActivityError as error:
-            verdict = Outpost.refuse(order["run_id"], EngineError(explain(error)))
+        verdict = None if order["briefing"] else await self._brief()
         if verdict is None:
-            course: Course = workflow.extern_functions()[COURSE](briefing.result(), self._dispatch)
-            verdict = course.verdict("cancelled") if cancelled else await self._follow(course)
+            verdict = await self._follow()
         ending = self._start(CONCLUDE, [verdict])
         await _outlast(ending)
         if verdict["status"] == "cancelled":
             raise asyncio.CancelledError
         return dict(ending.result())
 
-    async def _follow(self, course: Course) -> Json:
+    async def _brief(self) -> Json | None:
+        """The verdict, if the run cannot begin."""
+        activity = self._start(BRIEF, [self._order["run_id"]])
+        cancelled = await _outlast(activity)
+        try:
+            briefing = activity.result()
+        except ActivityError as error:
+            return Outpost.refuse(self._order["run_id"], EngineError(explain(error)))
+        if "refusal" in briefing:
+            return dict(briefing["refusal"])
+        self._order["briefing"] = briefing
+        return self._course().verdict("cancelled") if cancelled else None
+
+    def _course(self) -> Course:
+        course: Course = workflow.extern_functions()[COURSE](
+            self._order["briefing"], self._dispatch
+        )
+        return course
+
+    async def _follow(self) -> Json:
+        course, began = self._course(), workflow.time()
         running = asyncio.create_task(course.run())
         try:
             await workflow.wait_condition(
@@ -84,6 +100,8 @@ class RunWorkflow:
             await _outlast(running)
             return course.verdict("cancelled")
         if not running.done():
+            if (briefing := self._order["briefing"]) and briefing["time_left"]:
+                briefing["time_left"] = max(briefing["time_left"] + began - workflow.time(), 0.001)
             workflow.continue_as_new(self._order)
         return running.result()
 
