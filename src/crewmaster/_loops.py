@@ -4,10 +4,12 @@ import asyncio
 import atexit
 import contextlib
 import contextvars
+import importlib
 import inspect
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from crewmaster.errors import ConfigurationError
@@ -20,20 +22,24 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
     Each call has a daemon thread of its own, so one that hangs starves no pool and delays no exit.
     """
+    return await asyncio.wrap_future(_start_thread(partial(function, *args, **kwargs)))
+
+
+def _start_thread(function: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
     context = contextvars.copy_context()
 
     def work() -> None:
         if outcome.set_running_or_notify_cancel():
             try:
-                outcome.set_result(context.run(function, *args, **kwargs))
+                outcome.set_result(context.run(function))
             except (StopIteration, SystemExit) as error:  # these would hang or end the loop
                 outcome.set_exception(RuntimeError(f"it raised {error!r}"))
             except BaseException as error:
                 outcome.set_exception(error)
 
     threading.Thread(target=work, name="crewmaster-call", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -96,14 +102,27 @@ async def settle(tasks: Iterable[asyncio.Task[Any]]) -> None:
 
 
 class PerLoop(Generic[T]):
-    """One connection for each event loop, made on first use and closed with that loop."""
+    """One connection for each event loop, made on first use and closed with that loop.
 
-    def __init__(self, create: Callable[[], T], close: Callable[[T], Awaitable[object]]) -> None:
-        self._create, self._close = create, close
+    The modules in `imports` are imported off the loop first: an SDK can take a second.
+    """
+
+    def __init__(
+        self,
+        create: Callable[[], T],
+        close: Callable[[T], Awaitable[object]],
+        imports: Sequence[str] = (),
+    ) -> None:
+        self._create, self._close, self._imports = create, close, imports
+        self._imported: Future[object] | None = None
         self._open: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None, None]]] = {}
 
     async def get(self) -> T:
         loop = asyncio.get_running_loop()
+        if self._imports and self._imported is None:
+            self._imported = _start_thread(lambda: [*map(importlib.import_module, self._imports)])
+        if self._imported and not self._imported.done():
+            await asyncio.shield(asyncio.wrap_future(self._imported))
         if loop not in self._open:
             for closed in [each for each in list(self._open) if each.is_closed()]:
                 self._open.pop(closed, None)

@@ -21,6 +21,7 @@ from crewmaster import (
 )
 from crewmaster.execution.memory_journal import MemoryJournal
 from crewmaster.execution.observer import flush_observers
+from crewmaster.plugins import PerLoop
 from crewmaster.testing import ScriptedDriver
 
 
@@ -125,3 +126,18 @@ async def test_an_observer_that_hangs_or_raises_harms_nothing(caplog):
     kinds = ["run", "operation", "turn", "model"]
     assert seen == [(k, "started") for k in kinds] + [(k, "done") for k in reversed(kinds)]
     assert caplog.messages == ["The observer Troubled raised RuntimeError."]
+
+
+async def test_a_connections_sdk_is_imported_once_and_off_the_loop(tmp_path, monkeypatch):
+    (tmp_path / "slow_sdk.py").write_text("import threading\nthread = threading.current_thread()")
+    monkeypatch.syspath_prepend(tmp_path)
+    closed = []
+
+    async def close(connection):
+        closed.append(connection)
+
+    pool = PerLoop(object, close, imports=["slow_sdk"])
+    first, second = await asyncio.gather(pool.get(), pool.get())
+    await pool.aclose()
+    assert sys.modules.pop("slow_sdk").thread is not threading.current_thread()
+    assert [first] == [second] == closed

@@ -103,15 +103,24 @@ def verify(kind: str, setting: Any) -> None:
         )
 
 
+def is_loaded(kind: str, setting: Any) -> bool:
+    """Whether `as_plugin` would return at once. Loading imports, which blocks."""
+    parts = _spec_and_options(setting)
+    return parts is None or _key(kind, *parts) in _shared
+
+
 def shared(kind: str, spec: str, options: Mapping[str, Any]) -> Any:
-    here = os.getcwd() if kind in ("block_stores", "journals") and spec != "memory" else ""
-    key = kind, spec, here + repr({name: _identity(options[name]) for name in sorted(options)})
-    if key not in _shared:
+    if (key := _key(kind, spec, options)) not in _shared:
         with _lock:
             if key not in _shared:
                 name, args = _split(kind, spec)
                 _shared[key] = _create(kind, name, args, options)
     return _shared[key]
+
+
+def _key(kind: str, spec: str, options: Mapping[str, Any]) -> tuple[str, str, str]:
+    here = os.getcwd() if kind in ("block_stores", "journals") and spec != "memory" else ""
+    return kind, spec, here + repr({name: _identity(options[name]) for name in sorted(options)})
 
 
 def _identity(option: Any) -> Any:

@@ -23,7 +23,7 @@ from crewmaster.execution.journal import Journal, Record, RunStatus
 from crewmaster.execution.runtime import TokenUsage
 from crewmaster.operations.plans import ExecutionPlan, compile_plan, with_inputs
 from crewmaster.operations.sources import Sources
-from crewmaster.plugins.loading import as_plugin, verify
+from crewmaster.plugins.loading import as_plugin, is_loaded, verify
 from crewmaster.runner.model_call import runtimes_of
 from crewmaster.runner.results import RunResult
 from crewmaster.runner.scheduler import Scheduler, Step
@@ -55,7 +55,7 @@ class Order:
     async def compiled(self, snapshot: Mapping[str, Any] | None) -> ExecutionPlan[Any]:
         if self.plan and snapshot is None:
             plan = with_inputs(self.plan, self.sources)
-            if all(hasattr(each, "execute") for each in self.plan.runtimes):
+            if all(is_loaded("drivers", each) for each in self.plan.runtimes):
                 _check_prices(plan, self.sources.config)
                 return plan
             return await in_thread(_with_drivers, plan, self.sources.config)
@@ -139,7 +139,7 @@ async def work_through(
 
 
 async def load_services(config: ExecutionConfig) -> list[Any]:
-    """The journal, the engine and the observers. Loading one imports it, which blocks."""
+    """The journal, the engine and the observers."""
     settings = [("journals", config.journal), ("engines", config.engine)]
     settings += [("observers", observer) for observer in config.observers]
 
@@ -149,8 +149,7 @@ async def load_services(config: ExecutionConfig) -> list[Any]:
                 verify(kind, setting)
         return [as_plugin(kind, setting) for kind, setting in settings]
 
-    is_named = any(isinstance(setting, str | Mapping) for _, setting in settings)
-    return await in_thread(load) if is_named else load()
+    return load() if all(is_loaded(*each) for each in settings) else await in_thread(load)
 
 
 def snapshot_in(records: Sequence[Record], path: str = SNAPSHOT) -> Mapping[str, Any] | None:

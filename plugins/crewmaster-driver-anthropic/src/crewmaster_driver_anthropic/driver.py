@@ -55,7 +55,9 @@ class AnthropicDriver:
             self.endpoint = _without_credentials(url)
             official = self.endpoint == _ANTHROPIC_URL
             key = _key_for_sdk(api_key, required=official)
-            self._pool = PerLoop(lambda: connect(base_url, key, headers), lambda c: c.close())
+            self._pool = PerLoop(
+                lambda: connect(base_url, key, headers), lambda c: c.close(), imports=["anthropic"]
+            )
         else:
             cloud = _is_cloud_client(client, conflicts=bool(base_url or api_key or headers))
             self.endpoint = _without_credentials(str(client.base_url))

@@ -1,5 +1,6 @@
 """Posts through the SDK, whose clients know each cloud's paths, signing and stream framing."""
 
+import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
@@ -14,11 +15,16 @@ __all__ = ["connect", "events"]
 
 def connect(base_url: str | None, key: str | None, headers: Mapping[str, str] | None) -> Any:
     from anthropic import AsyncAnthropic, DefaultAioHttpClient, Timeout
+    from httpx2 import URL
 
+    address = URL(base_url or os.environ.get("ANTHROPIC_BASE_URL", ""))
+    login = (address.username, address.password) if address.userinfo else None
+    if login:  # aiohttp refuses a login in the URL beside the header that is made from it
+        base_url = str(address.copy_with(userinfo=b""))
     return AsyncAnthropic(
         api_key=key,
         base_url=base_url,
-        http_client=DefaultAioHttpClient(),
+        http_client=DefaultAioHttpClient(auth=login),
         default_headers=headers,
         timeout=Timeout(None, connect=30),  # the kernel times the call
     )

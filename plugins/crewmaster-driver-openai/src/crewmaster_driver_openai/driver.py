@@ -63,7 +63,9 @@ class OpenAIDriver:
         self.api = api or ("responses" if hosted else "chat")
         self._dialect = Dialect(hosted, enforce_schemas)
         self._client = client
-        self._pool = PerLoop(lambda: connect(url, key, headers), lambda made: made.close())
+        self._pool = PerLoop(
+            lambda: connect(url, key, headers), lambda made: made.close(), imports=["openai"]
+        )
         self._dropped: set[str] = set()
 
     def __repr__(self) -> str:

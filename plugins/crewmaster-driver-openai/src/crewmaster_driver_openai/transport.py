@@ -26,15 +26,18 @@ _DRAIN_SECONDS = 0.25
 
 
 def connect(url: str, key: str, headers: Mapping[str, str] | None) -> AsyncOpenAI:
+    import httpx2
     import openai
 
+    address = httpx2.URL(url)
+    login = (address.username, address.password) if address.userinfo else None
     return openai.AsyncOpenAI(
-        base_url=url,
+        base_url=address.copy_with(userinfo=b""),  # aiohttp refuses a login there beside a header
         api_key=key or "none",  # the SDK insists on one
         default_headers=headers,
         max_retries=0,
         timeout=openai.Timeout(None, connect=30),  # the kernel times the call
-        http_client=openai.DefaultAioHttpClient(),
+        http_client=openai.DefaultAioHttpClient(auth=login),
     )
 
 
