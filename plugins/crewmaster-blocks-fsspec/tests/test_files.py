@@ -9,6 +9,7 @@ import pytest
 
 from crewmaster.errors import BlockError, BlockNotFoundError, BlockStoreError, ConfigurationError
 from crewmaster.plugins import load_block_store
+from crewmaster.testing import BlockStoreContract
 
 KEYS = {"key": "testing", "secret": "not-a-real-secret"}
 
@@ -126,3 +127,12 @@ def test_an_unreachable_endpoint_is_not_a_missing_block(closed_port):
     store = load_block_store("s3://b/p", endpoint_url=f"http://{closed_port}", timeout=2, **KEYS)
     with pytest.raises(BlockStoreError, match="s3://b/p"):
         store.resolve("blocks://a")
+
+
+class TestFileSystems(BlockStoreContract):
+    @pytest.fixture
+    def block_store(self, open_store):
+        writer = open_store()
+        for name, content in self.FILES.items():
+            writer.push(f"blocks://{name}", content)
+        return open_store()

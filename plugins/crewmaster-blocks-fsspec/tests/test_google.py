@@ -9,6 +9,7 @@ import pytest
 
 from crewmaster.errors import BlockNotFoundError, BlockStoreError
 from crewmaster.plugins import load_block_store
+from crewmaster.testing import BlockStoreContract
 
 
 @pytest.fixture
@@ -64,3 +65,10 @@ def test_usage_reporting_is_switched_off(open_store, monkeypatch):
     monkeypatch.setenv("DO_NOT_TRACK", "1")  # so that even a failure sends nothing
     assert open_store("gs://team").list() == []
     assert os.environ["GCSFS_NO_TELEMETRY"] == "1"
+
+
+class TestGoogleStore(BlockStoreContract):
+    @pytest.fixture
+    def block_store(self, open_store, objects):
+        objects.update({f"prompts/{name}": content for name, content in self.FILES.items()})
+        return open_store("gs://team/prompts")

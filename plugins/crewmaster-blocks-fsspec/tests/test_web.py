@@ -8,6 +8,7 @@ import pytest
 
 from crewmaster.errors import BlockError, BlockNotFoundError, BlockStoreError, ConfigurationError
 from crewmaster.plugins import load_block_store
+from crewmaster.testing import BlockStoreContract
 
 
 @pytest.fixture
@@ -104,3 +105,12 @@ def test_a_silent_server_times_out():
         store = load_block_store(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.1)
         with pytest.raises(BlockStoreError, match=r"no answer in 0\.1 s"):
             store.resolve("blocks://a.j2")
+
+
+class TestWebStore(BlockStoreContract):
+    @pytest.fixture
+    def block_store(self, store, tmp_path):
+        for name, content in self.FILES.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_bytes(content)
+        return store

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from crewmaster.errors import DriverError
 from crewmaster.execution.runtime import Message, RuntimeRequest
+from crewmaster.testing import DriverContract
 from crewmaster.tools.models import tool
 from crewmaster_driver_local import LocalDriver, model_path
 from crewmaster_driver_local.server import Server
@@ -204,3 +205,7 @@ def test_a_cached_model_runs_offline_and_prints_nothing():
     environment = os.environ | {"HF_HUB_OFFLINE": "1"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+class TestLocalDriver(DriverContract):
+    """On this module's `driver`."""

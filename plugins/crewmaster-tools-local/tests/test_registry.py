@@ -5,6 +5,7 @@ import pytest
 
 from crewmaster.errors import ConfigurationError
 from crewmaster.plugins import load_tool_registry
+from crewmaster.testing import ToolRegistryContract
 from crewmaster.tools.models import Capability, ToolSchema
 from crewmaster.tools.registry import ToolProvider, ToolRegistry
 
@@ -127,3 +128,11 @@ def test_embeddings_match_meaning_and_leave_unrelated_text_unmatched():
     registry = filled(SEARCH, INVOICE, forecast, search="embeddings")
     assert found(registry, "will it rain tomorrow")[0] == "forecast"
     assert found(registry, "knit a woollen scarf") == []
+
+
+class TestToolRegistry(ToolRegistryContract):
+    @pytest.fixture
+    def tool_registry(self):
+        registry = filled(SEARCH, DESIGN, forecast)
+        registry.register("billing", INVOICE, deferred=True)
+        return registry

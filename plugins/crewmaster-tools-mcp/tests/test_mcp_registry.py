@@ -9,6 +9,7 @@ import pytest
 
 from crewmaster.errors import ConfigurationError, ExecutionError, ToolError
 from crewmaster.plugins import load_tool_registry
+from crewmaster.testing import ToolRegistryContract
 from crewmaster.tools.registry import ToolProvider
 
 SERVER = str(Path(__file__).with_name("example_server.py"))
@@ -187,3 +188,20 @@ def test_bad_settings_name_their_server(entry, cause):
 async def test_a_disabled_server_keeps_an_empty_scope(registry_of):
     registry = registry_of(disabled=True)
     assert (registry.scopes(), await registry.list_tools("notes")) == (["notes"], [])
+
+
+class TestMcpRegistry(ToolRegistryContract):
+    """Over HTTP, so that the suite's many event loops do not each start a server."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def url(cls, tmp_path_factory):
+        command, folder = [sys.executable, SERVER, "http"], tmp_path_factory.mktemp("server")
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}/mcp"
+            server.kill()
+
+    @pytest.fixture
+    def tool_registry(self, url):
+        entry = {"url": url, "headers": {"X-Key": "sesame-1234"}}
+        return load_tool_registry("mcp", servers={"notes": entry, "spare": entry})

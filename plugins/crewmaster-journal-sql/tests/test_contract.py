@@ -1,0 +1,5 @@
+from crewmaster.testing import JournalContract
+
+
+class TestSqlJournal(JournalContract):
+    """The `journal` fixture of conftest.py gives one for each database."""
