@@ -96,5 +96,35 @@ def servers(session: nox.Session) -> None:
     session.run("pytest", "-q", "-m", "servers", *session.posargs, env={"PATH": path})
 
 
+def check_packaging(session: nox.Session, *tests: str) -> None:
+    session.install("--quiet", *group(ROOT, "test"), *group(ROOT, "packaging"))
+    options = session.posargs or ["-n", "auto", "--maxprocesses", "4"]
+    session.run("pytest", "-q", "--timeout", "900", *tests, *options)
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build every sdist, and its wheel from it, into dist/. Try them in clean environments."""
+    session.install("--quiet", "uv")
+    shutil.rmtree(ROOT / "dist", ignore_errors=True)
+    for project in (ROOT, *PLUGINS):
+        command = ["uv", "build", "--quiet", "--no-sources", "--out-dir", "dist", str(project)]
+        session.run(*command, env={"CREWMASTER_RELEASE": "1"})
+    check_packaging(session, "tests/packaging", "--ignore", "tests/packaging/test_versions.py")
+
+
+@nox.session
+def versions(session: nox.Session) -> None:
+    """The kernel's tests on each supported Python, and on its lowest declared dependencies."""
+    check_packaging(session, "tests/packaging/test_versions.py")
+
+
+@nox.session
+def api(session: nox.Session) -> None:
+    """Fail on a break of the public API since the commit that pyproject.toml names."""
+    session.install("--quiet", "griffe>=2.4")
+    session.run("python", "tests/support/public_api.py")
+
+
 if __name__ == "__main__":
     nox.main()
