@@ -119,7 +119,7 @@ async def settled_runs(client):
 async def test_every_route_needs_a_known_token(client):
     paths = (await client.get("/openapi.json")).json()["paths"]
     calls = [(method, path) for path, methods in paths.items() for method in methods]
-    assert len(calls) == 7
+    assert len(calls) == 8
     for header in (b"", b"Bearer wrong", "Bearer ü".encode()):
         for method, path in calls:
             response = await client.request(method, path, headers={"Authorization": header})
@@ -175,6 +175,13 @@ async def test_a_chat_remembers_pauses_and_takes_an_answer_once(client, model):
     assert (await client.post("/chats/1/resume", json=body)).json()["code"] == "continuation"
     said = [each["content"] for each in (await client.get("/chats/1")).json()["messages"]]
     assert said == ["Hi", "Hello.", "Refund it", "", "Refunded 30 euros for order A-17.", "Done."]
+
+
+async def test_a_chat_goes_on_once_its_paused_turn_is_abandoned(client, model):
+    model.replies += [REFUND, "Fine."]
+    assert "interrupt" in await post(client, "/chats/1", {"text": "Refund it"})
+    assert (await client.post("/chats/1/abandon")).json() == {"abandoned": True}
+    assert (await post(client, "/chats/1", {"text": "Leave it"}))["text_delta"]["text"] == "Fine."
 
 
 async def test_a_client_that_leaves_a_chat_cancels_the_turn_and_frees_it(client, model):

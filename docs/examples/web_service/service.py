@@ -81,6 +81,11 @@ async def resume_chat(session: Session, body: Answers, scope: Scope, host: Host)
     return result.model_dump(mode="json", exclude={"messages"})
 
 
+@routes.post("/chats/{session}/abandon")
+async def abandon_turn(session: Session, scope: Scope, host: Host) -> dict[str, bool]:
+    return {"abandoned": await host.abandon(scope=scope, session_id=session)}
+
+
 @routes.get("/data")
 async def export_data(scope: Scope, host: Host) -> dict[str, Any]:
     return await host.export(scope)
