@@ -87,6 +87,9 @@ async def test_a_killed_caller_cancels_nothing_and_another_attaches(fleet_for):
     second = fleet.command("resume", fleet.run_id)
     assert await asyncio.to_thread(second.wait) == 0, second.err.read_text()
     assert json.loads(second.out.read_text()) == ANSWER
+    report = fleet.command("report", fleet.run_id, "-o", "report.html")
+    assert await asyncio.to_thread(report.wait) == 0, report.err.read_text()
+    assert ANSWER in (fleet.folder / "report.html").read_text()
     assert list(fleet.count("start").values()) == [1] * 4
 
 

@@ -28,12 +28,13 @@ def most_pending(history):
 async def test_five_thousand_items(fleet_for):
     fleet, items = fleet_for("many", heartbeat=10, failover=60), [f"n{n}" for n in range(5000)]
     items[7] = "fail"
-    await asyncio.gather(fleet.worker(), fleet.worker())
+    workers = await asyncio.gather(fleet.worker(), fleet.worker())
     settings = fleet.config(max_concurrency=5000, keep_going=True, max_retries=0)
     result = await run(fleet.operation, inputs=[items], config=settings)
     assert [each.operation for each in result.errors] == ["item[7]"]
     assert result.artifacts == {f"item[{n}]": item for n, item in enumerate(items) if n != 7}
     assert list(fleet.count("start").values()) == [1] * 5000
+    assert not any("Traceback" in each.err.read_text() for each in workers)
     histories = await fleet.histories()
     assert len(histories) > 1
     for history in histories:

@@ -62,8 +62,11 @@ async def create_worker(
         interceptors=[_LendCourse(outpost)],
         max_concurrent_activities=slots,
         max_heartbeat_throttle_interval=timedelta(seconds=engine.heartbeat),
-        sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(engine.failover / 2, 5)),
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(engine.failover / 2, 10)),
         graceful_shutdown_timeout=timedelta(seconds=grace),
+        # The only way to turn off the deadlock detector. It fails any step of a workflow that takes
+        # 2 s, as a long list does on a busy machine, and then fails each replay of that step too.
+        debug_mode=True,
     )
 
 

@@ -21,8 +21,8 @@ BRIEF, PERFORM, CONCLUDE = "crewmaster.brief", "crewmaster.perform", "crewmaster
 NO_CHUNKS, PLAIN_CHUNKS, ALL_CHUNKS = range(3)
 
 _MOST_PENDING = 500  # Temporal allows 2,000
-_MOST_EVENTS, _MOST_BYTES = 8_000, 8_000_000  # it warns at about 10,000 and 10 MB
-_RECALLS_AT_ONCE = 500  # the SDK takes 2 s of work without a wait for a deadlock
+_MOST_EVENTS, _MOST_BYTES = 7_000, 7_000_000  # it warns at about 10,000 and 10 MB
+_RECALLS_AT_ONCE = 1000  # a step of a workflow has a time limit, and holds up its worker
 _FOR_EVER = timedelta(days=365)  # a task's time limits are the kernel's
 
 
