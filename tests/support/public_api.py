@@ -37,6 +37,15 @@ def mark_public(module):
     module.public = any(member.public for member in module.members.values())
 
 
+def exports(module):
+    """The paths of the public names. Griffe overlooks one that only leaves an `__all__`."""
+    for name, member in module.members.items():
+        if not member.is_alias and member.is_module:
+            yield from exports(member)
+        elif member.public:
+            yield f"{module.path}.{name}"
+
+
 def is_new_constant(change):
     """A version or a limit may change. A class attribute's value is often a field's default."""
     return (
@@ -54,14 +63,16 @@ def breaks(root, baseline):
             )
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
         old, new = load(Path(folder)), load(root)
-    found = [f"{name}: The package was removed" for name in old if name not in new]
-    return found + [
-        f"{change.obj.path}: {change.explain(griffe.ExplanationStyle.MARKDOWN)}"
-        for name in old
-        if name in new
-        for change in griffe.find_breaking_changes(old[name], new[name])
-        if not is_new_constant(change)
-    ]
+    found = {f"{name}: The package was removed" for name in old.keys() - new.keys()}
+    for name in old.keys() & new.keys():
+        withdrawn = {*exports(old[name])} - {*exports(new[name])}
+        found |= {f"{path}: No longer exported" for path in withdrawn}
+        found |= {
+            f"{change.obj.path}: {change.explain(griffe.ExplanationStyle.MARKDOWN)}"
+            for change in griffe.find_breaking_changes(old[name], new[name])
+            if not is_new_constant(change)
+        }
+    return sorted(found)
 
 
 def main(root):
