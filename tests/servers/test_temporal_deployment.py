@@ -56,8 +56,8 @@ async def test_other_definitions_in_mid_run_are_named_and_lose_nothing(fleet_for
     new.kill()
     fleet.release()
     await fleet.worker()
-    with contextlib.suppress(RunChangedError):  # the refusal of the held task ends this pass
-        await execute(fleet.operation, config=fleet.config())
+    (refusal,) = (await (await fleet.workflow()).result())["errors"]  # of the held task
+    assert "other definitions" in refusal["error"]
     assert await execute(fleet.operation, config=fleet.config()) == "end hold one"
     assert list(fleet.count("end").values()) == [1] * 5
 
