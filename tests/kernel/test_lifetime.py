@@ -5,7 +5,7 @@ import sys
 import threading
 
 import pytest
-from stage import Tools, call, flow, step, tool_results, using
+from stage import RelayEngine, Tools, call, flow, step, tool_results, using
 
 import crewmaster
 from crewmaster import (
@@ -141,3 +141,24 @@ async def test_a_connections_sdk_is_imported_once_and_off_the_loop(tmp_path, mon
     await pool.aclose()
     assert sys.modules.pop("slow_sdk").thread is not threading.current_thread()
     assert [first] == [second] == closed
+
+
+async def test_under_an_engine_a_caller_waits_out_a_brief_claim():
+    refused = asyncio.Event()
+
+    class Watched(MemoryJournal):
+        async def open_run(self, *arguments):
+            try:
+                return await super().open_run(*arguments)
+            except RunLockedError:
+                refused.set()
+                raise
+
+    await (journal := Watched()).open_run("r", "a")
+    config = ExecutionConfig(journal=journal, run_id="r", engine=RelayEngine())
+    caller = asyncio.create_task(
+        execute(step("a", str), config=config.replace(runtime=ScriptedDriver(["ok"])))
+    )
+    await refused.wait()
+    await journal.close_run("r", "running")
+    assert await caller == "ok"

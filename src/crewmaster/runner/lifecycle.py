@@ -7,6 +7,7 @@ import logging
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from crewmaster.errors import (
     ExecutionError,
     InvalidAnswerError,
     RunChangedError,
+    RunLockedError,
 )
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.journal import Journal, Record, RunStatus
@@ -79,7 +81,7 @@ async def conduct(order: Order) -> tuple[RunResult[Any], ExecutionPlan[Any]]:
     if config.answers and snapshot is None:
         raise InvalidAnswerError(f"The journal has no run {run_id}. Set the paused run's run_id.")
     plan = await order.compiled(snapshot)
-    stored = await journal.open_run(run_id, plan.root.name, config.scope)
+    stored = await _claim(journal, run_id, plan.root.name, config)
     seam, status = Seam(run_id, config, journal, stored, observers), _last_status(stored)
     try:
         if snapshot_in(stored) != snapshot:  # another process began the run while this one planned
@@ -168,6 +170,15 @@ def mark_end(seam: Seam, name: str, result: RunResult[Any], began: float) -> Non
     seam.withdraw(result.errors)
     status = statuses.get(result.status, result.status)
     seam.note(Record("run", "", status, name=name, started=began, ended=time.time(), data=data))
+
+
+async def _claim(journal: Journal, run_id: str, name: str, config: ExecutionConfig) -> list[Record]:
+    """Under an engine every claim is brief, so one that is taken is worth waiting for."""
+    for _ in range(50 if config.engine else 0):
+        with suppress(RunLockedError):
+            return await journal.open_run(run_id, name, config.scope)
+        await asyncio.sleep(0.1)
+    return await journal.open_run(run_id, name, config.scope)
 
 
 async def _in_process(plan: ExecutionPlan[Any], seam: Seam, order: Order) -> RunResult[Any]:
