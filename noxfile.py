@@ -96,6 +96,14 @@ def servers(session: nox.Session) -> None:
     session.run("pytest", "-q", "-m", "servers", *session.posargs, env={"PATH": path})
 
 
+@nox.session
+def bench(session: nox.Session) -> None:
+    """The benchmarks, or those named after --. Run them on an idle machine."""
+    install_everything(session, "uv")
+    for name in session.posargs or ("peers", "plan_scale", "journal_cost", "under_load"):
+        session.run("python", f"tests/benchmarks/{name}.py")
+
+
 def check_packaging(session: nox.Session, *tests: str) -> None:
     session.install("--quiet", *group(ROOT, "test"), *group(ROOT, "packaging"))
     options = session.posargs or ["-n", "auto", "--maxprocesses", "4"]

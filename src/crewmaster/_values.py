@@ -3,11 +3,13 @@
 import dataclasses
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, TypeAdapter
-from pydantic_core import to_json, to_jsonable_python
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 FOR_READERS = {"for_readers": True}
 """Serialisation context of text for a model or a person: attachments leave their bytes out."""
@@ -39,6 +41,21 @@ def _shared_adapter(annotation: Any) -> TypeAdapter[Any]:
         return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
 
 
+def model_fields(model: type[BaseModel]) -> Mapping[str, FieldInfo]:
+    """With forward references resolved, which Pydantic otherwise leaves until first use."""
+    if not model.__pydantic_complete__:
+        model.model_rebuild(raise_errors=False)
+    return model.model_fields
+
+
+def type_hints(owner: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(owner)
+    except (NameError, TypeError):  # types that were defined inside a function
+        classes = getattr(owner, "__mro__", [owner])
+        return {name: Any for each in classes for name in getattr(each, "__annotations__", {})}
+
+
 def is_record(value: object) -> bool:
     """Whether this is an instance of a Pydantic model or a dataclass."""
     return isinstance(value, BaseModel) or (
@@ -68,9 +85,14 @@ def load(data: Any, annotation: Any) -> Any:
 def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
     """Any value as JSON data. What has no JSON form becomes its `str`."""
     if value is None or type(value) in (str, int, float, bool):
-        return value
+        return well_formed(value) if type(value) is str else value
     if is_record(value):
-        return dump(value, Any, round_trip=False, context=context, fallback=str)
+        try:
+            data = dump(value, Any, round_trip=False, context=context, fallback=str)
+            to_json(data)
+        except (PydanticSerializationError, UnicodeError):  # bytes or text that are not UTF-8
+            return plain(adapter(Any).dump_python(value, context=context, fallback=str), context)
+        return data
     if isinstance(value, Mapping):
         return {str(plain(key)): plain(item, context) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -84,9 +106,10 @@ def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
 
 def readable(value: Any, indent: int | None = 2) -> str:
     """JSON for a model or a person to read: nothing is escaped that need not be."""
-    if not _has_fixed_order(value):
-        value = plain(value, FOR_READERS)
-    return to_json(value, indent=indent, by_alias=False, inf_nan_mode="null").decode()
+    if _has_fixed_order(value):
+        with suppress(PydanticSerializationError):
+            return to_json(value, indent=indent, by_alias=False, inf_nan_mode="null").decode()
+    return to_json(plain(value, FOR_READERS), indent=indent, inf_nan_mode="null").decode()
 
 
 def digest(*parts: Any) -> str:

@@ -84,3 +84,8 @@ async def test_a_key_is_in_no_repr_and_no_record(read):
             step("a"), None, ScriptedDriver([OSError("refused sk-0123456789")]), config=config
         )
     assert "0123456789" not in repr([config, await config.journal.records("r")])
+
+
+def test_a_setting_that_code_changed_is_not_blamed_on_the_file(read):
+    with pytest.raises(ConfigurationError, match=r"^No driver named 'opnai'"):
+        resolve_plan(step("a"), config=read("runtime: local").replace(runtime="opnai:m"))

@@ -1,4 +1,5 @@
 import dataclasses
+import datetime
 import enum
 import json
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from stage import Brief, Draft, Score, step
 from crewmaster import (
     ContextStore,
     ExecutionConfig,
+    ExecutionError,
     ModelRefusalError,
     OutputTruncatedError,
     OutputValidationError,
@@ -172,3 +174,53 @@ async def test_a_failed_check_goes_back_to_the_model():
     store = ContextStore().register(Brief, Brief(topic="tea"))
     assert await execute(step("a", checks=[on_topic]), store, driver) == Draft(text="tea")
     assert "Mention tea." in driver.requests[1].messages[-1].content
+
+
+class Review(BaseModel):
+    issues: list[str] = []
+
+
+@pytest.mark.parametrize(
+    ("produces", "reply"),
+    [
+        (Review, "The default `opts={}` is shared, and the query is unescaped."),
+        (Review, 'Here: {"issues": 3} and meta {"source": "x"}'),
+        (list[str], "Todo:\n- [ ] buy milk\n- [ ] buy tea"),
+        (list[int], "The ids are [10, 20, 30], see [1]."),
+    ],
+)
+def test_brackets_in_prose_are_not_taken_for_the_answer(produces, reply):
+    with pytest.raises(OutputValidationError):
+        answer(produces, reply, max_reasks=0)
+
+
+@pytest.mark.parametrize(
+    ("produces", "reply", "value"),
+    [
+        (Review, '{"issues": ["a"]}\nWith none I would answer {}.', Review(issues=["a"])),
+        (Review, "<think>fine</think>{}", Review()),
+        (list[int], "The list is [].", []),
+        (Annotated[str, Field(min_length=5)], "See [1] for more", "See [1] for more"),
+        (Literal["1", "2"], "1", "1"),
+    ],
+)
+def test_the_answer_is_told_from_the_brackets_around_it(produces, reply, value):
+    assert answer(produces, reply)[0] == value
+
+
+def test_text_that_breaks_its_bound_is_told_the_bound():
+    _, requests = answer(Annotated[str, Field(max_length=5)], "far too long", "short")
+    assert "at most 5" in requests[1].messages[-1].content
+
+
+def test_a_script_reads_a_list_under_a_list_type_as_one_reply_and_samples_have_formats():
+    scores = [Score(points=1), Score(points=2)]
+    assert (
+        execute_sync(step("a", list[Score]), None, ScriptedDriver({list[Score]: scores})) == scores
+    )
+    assert answer(datetime.date, sample_reply)[0].year == 2000
+
+
+def test_a_check_that_returns_a_number_is_refused():
+    with pytest.raises(ExecutionError, match="returned int"):
+        execute_sync(step("a", str, checks=[lambda text: 0]), None, ScriptedDriver(["x"]))

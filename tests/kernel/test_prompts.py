@@ -209,3 +209,19 @@ def test_a_set_prints_in_one_order_in_every_process(annotation):
     )
     text = compose("{{ ctx.box }}", box=create_model("Box", type=(annotation, ...))(type=value))
     assert re.findall(r'"(\w)"(?!:)', text) == sorted(letters)
+
+
+@pytest.mark.parametrize(
+    ("text", "printed"),
+    [
+        ("{{ ctx.drafts | map(attribute='text') | tojson }}", '["a"]'),
+        ("{{ ctx.counts.values() }}", "[\n  3\n]"),
+        ("{{ 'x' ~ ctx.drafts[0] }}", 'x{\n  "text": "a"\n}'),
+        ("{{ ctx.drafts[0] | indent(1) }}", '{\n   "text": "a"\n }'),
+        ("{% for k, v in ctx.counts.items() %}{{ k }}{{ ctx.counts.items }}{% endfor %}", "items3"),
+        ("{{ ctx.odd }}", '{\n  "text": "caf\ufffd"\n}'),
+    ],
+)
+def test_data_never_prints_as_python(text, printed):
+    odd = Draft.model_construct(text="caf\udce9")
+    assert compose(text, drafts=[Draft(text="a")], counts={"items": 3}, odd=odd) == printed

@@ -28,6 +28,10 @@ def count(drafts: All[Draft]) -> int:
     return len(drafts)
 
 
+async def later(draft: Draft) -> Draft:
+    return draft
+
+
 async def operations(writer: AgentConfig) -> None:
     draft = Operation(name="draft", produces=Draft, agent=writer, task="Write.")
     assert_type(await execute(draft), Draft)
@@ -38,6 +42,8 @@ async def operations(writer: AgentConfig) -> None:
     assert_type(await execute(Operation("all", list[Draft], sub_operations=[draft])), list[Draft])
     assert_type(await execute(Operation("each", Draft, agent=writer, for_each=int)), list[Draft])
     assert_type(await execute(Operation("count", int, function=count)), int)
+    assert_type(await execute(Operation("count", function=count)), int)
+    assert_type(await execute(Operation("later", function=later)), Draft)
     debate = DebateProtocol(DebateConfig(debater_a=writer, debater_b=AgentConfig("critic")))
     assert_type(await execute(Operation("debated", str, collaboration=debate)), str)
 

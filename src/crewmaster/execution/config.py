@@ -1,7 +1,7 @@
 """Settings of a run, from code or from ``crewmaster.yaml``."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -188,6 +188,12 @@ class ExecutionConfig(Definition):
         if other is None or not other.model_fields_set:
             return self
         return self.model_copy(update={n: getattr(other, n) for n in other.model_fields_set})
+
+    def place_of(self, location: Sequence[str | int]) -> tuple[str | None, int | None]:
+        """The file and line of a setting, unless code or a command line has changed it since."""
+        if not (self.source and location and self.source.holds(str(location[0]), self)):
+            return None, None
+        return self.source.name, self.source.line_of(location)
 
     def load(self, reference: str) -> Any:
         """Import ``module:attribute``. Modules beside the configuration file are found first."""

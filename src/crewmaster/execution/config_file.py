@@ -33,6 +33,7 @@ class ConfigFile:
         except OSError as error:
             raise ConfigurationError(f"{path} cannot be read: {error.strerror}.") from None
         self._document = YamlDocument(decode_text(content, self.name), self.name)
+        self._settings: dict[str, Any] = {}
 
     def line_of(self, location: Sequence[str | int]) -> int:
         return self._document.line_of(location)
@@ -49,7 +50,7 @@ class ConfigFile:
             if value is not None or key == "timeout"  # a key with nothing under it is not set
         }
         try:
-            return model.model_validate({**settings, "source": self})
+            read = model.model_validate({**settings, "source": self})
         except ValidationError as error:
             lines = [
                 f"{self.name}:{self.line_of(each['loc'])}: "
@@ -57,6 +58,12 @@ class ConfigFile:
                 for each in error.errors()
             ]
             raise ConfigurationError("\n".join(lines)) from None
+        self._settings = {name: getattr(read, name) for name in read.model_fields_set}
+        return read
+
+    def holds(self, name: str, config: BaseModel) -> bool:
+        """Whether a setting still has the value that this file gave it."""
+        return name in self._settings and bool(self._settings[name] == getattr(config, name))
 
     @staticmethod
     def load(reference: str, folder: Path) -> Any:

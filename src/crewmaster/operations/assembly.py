@@ -1,13 +1,13 @@
 """Decides how a composite with nobody to run it gets its result."""
 
 import dataclasses
-import typing
 from collections import Counter
 from typing import Any, get_origin
 
 from pydantic import BaseModel
 
 from crewmaster._names import admits_none, nearest, type_name, union_members, without_none
+from crewmaster._values import model_fields, type_hints
 from crewmaster.errors import Problem
 from crewmaster.operations.nodes import Assembly, PlanNode
 from crewmaster.operations.tree import type_key
@@ -66,7 +66,8 @@ def _fill(
     sharing = Counter(keys.values())
     parts: dict[str, PlanNode] = {}
     for name, (hint, required) in fields.items():
-        ends, named = wiring.chain_ends(node, keys[name]), wiring.child(node, name)
+        kinds, named = dict.fromkeys([keys[name], type_key(hint)]), wiring.child(node, name)
+        ends = [end for kind in kinds for end in wiring.chain_ends(node, kind)]
         if len(ends) == 1 and sharing[keys[name]] == 1:
             parts[name] = ends[0]
         elif named and _fits(named.output_type, hint):
@@ -122,15 +123,15 @@ def _parses(given: type, wanted: type) -> bool:
 def _fields_of(model: Any) -> dict[str, tuple[Any, bool]]:
     """Each field's type, and whether it is required."""
     if isinstance(model, type) and issubclass(model, BaseModel):
-        return {name: (f.annotation, f.is_required()) for name, f in model.model_fields.items()}
+        return {name: (f.annotation, f.is_required()) for name, f in model_fields(model).items()}
     if dataclasses.is_dataclass(model):
-        hints, unset = typing.get_type_hints(model), dataclasses.MISSING
+        hints, unset = type_hints(model), dataclasses.MISSING
         return {
             field.name: (hints[field.name], field.default is field.default_factory is unset)
             for field in dataclasses.fields(model)
             if field.init
         }
     if hasattr(model, "__required_keys__"):
-        hints = typing.get_type_hints(model)
+        hints = type_hints(model)
         return {name: (hint, name in model.__required_keys__) for name, hint in hints.items()}
     return {}

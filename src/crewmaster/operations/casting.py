@@ -194,11 +194,10 @@ class Casting:
     def _runtime_line(self, agent: AgentConfig) -> tuple[str | None, int | None]:
         """Where the configuration file sets this agent's runtime, if it is the file that does."""
         config = self.sources.config
-        if config.source and getattr(config.agents.get(agent.name), "runtime", None):
-            return config.source.name, config.source.line_of(("agents", agent.name, "runtime"))
-        if config.source and agent.runtime is None and self.sources.runtime is None:
-            return config.source.name, config.source.line_of(("runtime",))
-        return None, None
+        if getattr(config.agents.get(agent.name), "runtime", None):
+            return config.place_of(("agents", agent.name, "runtime"))
+        is_default = agent.runtime is None and self.sources.runtime is None
+        return config.place_of(("runtime",) if is_default else ())
 
     def _check_scopes(self, node: PlanNode, role: Role) -> None:
         for scope in role.scopes:

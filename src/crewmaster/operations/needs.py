@@ -5,6 +5,8 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, get_args, get_origin
 
+from pydantic import BaseModel
+
 from crewmaster._names import nearest, snake_name, type_name, without_none
 from crewmaster.agents.context.projector import is_projector
 from crewmaster.agents.prompts import shapes
@@ -49,6 +51,7 @@ class Needs:
             self._add_implicit_inputs()
         node.when = operation.when and self._call(operation.when, inside=False)
         node.checks = [self._call(check, inside=True, skip=1) for check in operation.checks]
+        self._check_signatures()
         waits = (self._wiring.picked(node, each, inside=False) for each in operation.after)
         node.after = [source for binding in waits for source in binding.sources]
         node.inputs = list(dict.fromkeys(self._inputs))
@@ -105,7 +108,10 @@ class Needs:
             call.parameters = parameters_of(function)[skip:]
         except ConfigurationError as error:
             self._report("invalid_function", str(error))
+        call.arguments.update(self._by_name(call, inside))
         for position, parameter in enumerate(call.parameters):
+            if parameter.name in call.arguments:
+                continue
             if parameter.annotation is ToolContext:
                 call.arguments[parameter.name] = None
             elif binding := self._argument(call, parameter, position, inside):
@@ -117,6 +123,42 @@ class Needs:
                     f"{function_name(function)}. Annotate it with the type that it consumes.",
                 )
         return call
+
+    def _by_name(self, call: Call, inside: bool) -> dict[str, Binding]:
+        """Parameters that share a type are told apart by the names of their producers."""
+        typed = [each for each in call.parameters if each.annotation is not inspect.Parameter.empty]
+        kinds = [type_key(without_none(each.annotation)) for each in typed]
+        found = {}
+        for parameter, kind in zip(typed, kinds, strict=True):
+            producer = self._wiring.visible(self._node, parameter.name, inside=inside)
+            if producer and kinds.count(kind) > 1 and type_key(producer.output_type) == kind:
+                pick = next((each for each in self._picks if each.sources == (producer,)), None)
+                pick = pick or self._wiring.picked(self._node, producer.operation, inside=inside)
+                if call.function is self._node.operation.function or pick not in self._picks:
+                    pick.optional = kind != type_key(parameter.annotation)
+                found[parameter.name] = pick
+        return found
+
+    def _check_signatures(self) -> None:
+        """Only two unrelated models are sure not to fit."""
+        operation = self._node.operation
+        for check in operation.checks:
+            try:
+                inspect.signature(check).bind_partial(None)
+                first = parameters_of(check)[:1]
+            except TypeError:
+                self._report(
+                    "invalid_function", f"The check {function_name(check)} must take the output."
+                )
+                continue
+            except ValueError:  # it has no signature, or `_call` has reported it
+                continue
+            if first and _are_unrelated(first[0].annotation, operation.produces):
+                self._report(
+                    "invalid_function",
+                    f"The check {function_name(check)} takes {type_name(first[0].annotation)} "
+                    f"first, but the output is {type_name(operation.produces)}.",
+                )
 
     def _argument(
         self, call: Call, parameter: Parameter, position: int, inside: bool
@@ -147,6 +189,11 @@ class Needs:
 
     def _report(self, code: str, message: str, suggestion: str | None = None) -> None:
         self._problems.append(Problem(code, message, self._node.path, suggestion=suggestion))
+
+
+def _are_unrelated(one: Any, other: Any) -> bool:
+    models = all(isinstance(each, type) and issubclass(each, BaseModel) for each in (one, other))
+    return models and not (issubclass(one, other) or issubclass(other, one))
 
 
 def _bindings_of(call: Call | None) -> list[Binding]:

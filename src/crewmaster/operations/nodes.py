@@ -23,6 +23,8 @@ class PlanInput:
     type: Any
     consumers: tuple[str, ...]
     required: bool = True
+    nullable: bool = False
+    """All its consumers take ``T | None``, so ``inputs={T | None: None}`` will do."""
 
 
 @dataclass(eq=False, slots=True)

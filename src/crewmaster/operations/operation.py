@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -40,7 +40,7 @@ Kind = Literal["artifact", "cognition", "communication"]
 _RESERVED = re.compile(r"[/#@~\[\]\x00-\x1f]")
 
 
-class _Options(TypedDict, total=False):
+class _SharedOptions(TypedDict, total=False):
     agent: AgentConfig | None
     task_blocks: Sequence[str]
     consumes: Sequence[Any]
@@ -52,11 +52,14 @@ class _Options(TypedDict, total=False):
     runtime_hints: Mapping[str, Any]
     required_slots: Sequence[str]
     checks: Sequence[Callable[..., Any]]
-    function: Callable[..., Any] | None
     when: Callable[..., Any] | None
     after: Sequence[Operation[Any]]
     reusable: bool | None
     queue: str | None
+
+
+class _Options(_SharedOptions, total=False):
+    function: Callable[..., Any] | None
 
 
 class Operation(Definition, Generic[T_co]):
@@ -114,6 +117,24 @@ class Operation(Definition, Generic[T_co]):
             produces: type[T],
             kind: Kind = ...,
             **options: Unpack[_Options],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: Operation[T],
+            name: str,
+            *,
+            function: Callable[..., Coroutine[Any, Any, T]],
+            kind: Kind = ...,
+            **options: Unpack[_SharedOptions],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: Operation[T],
+            name: str,
+            *,
+            function: Callable[..., T],
+            kind: Kind = ...,
+            **options: Unpack[_SharedOptions],
         ) -> None: ...
         @overload
         def __init__(

@@ -155,10 +155,7 @@ class Overrides:
         operation: str | None = None,
         suggestion: str | None = None,
     ) -> None:
-        source = self._config.source
-        file, line = (
-            (source.name, source.line_of(location)) if source and location else (None, None)
-        )
+        file, line = self._config.place_of(location)
         self._problems.append(Problem(code, message, operation, file, line, suggestion))
 
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar, get_origin
+from typing import Any, Generic, TypeVar
 
-from crewmaster._definition import listed
-from crewmaster._names import nearest, snake_name, type_name
-from crewmaster._values import adapter
+from crewmaster._names import type_name
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.agents.prompts.library import Library, as_block_store
 from crewmaster.errors import PlanBuildError, Problem
@@ -18,6 +15,15 @@ from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.schemas import output_json_schema
 from crewmaster.operations.assembly import plan_assembly
 from crewmaster.operations.casting import Casting, Projections
+from crewmaster.operations.doubts import doubts
+from crewmaster.operations.inputs import (
+    Need,
+    as_plan_inputs,
+    missing_inputs,
+    misused_resources,
+    needed_inputs,
+    settle_lists,
+)
 from crewmaster.operations.needs import Needs, is_type
 from crewmaster.operations.nodes import PlanInput, PlanNode
 from crewmaster.operations.operation import Operation
@@ -31,7 +37,7 @@ from crewmaster.operations.sources import (
     frozen_store,
     private_copy,
 )
-from crewmaster.operations.tree import children_first, lay_out, put_in_order, type_key
+from crewmaster.operations.tree import children_first, lay_out, put_in_order
 from crewmaster.operations.wiring import Wiring
 from crewmaster.tools.registry import ToolProvider
 
@@ -123,12 +129,14 @@ def compile_plan(
     """With `to_run`, every input and runtime must be there. A snapshot beats the live data."""
     config, problems = sources.config, list[Problem]()
     nodes = _wire(sources, problems)
-    needed = _needed_inputs(nodes)
-    inputs = settle_lists(sources.inputs, [kind for kind, _, _ in needed])
+    needed = needed_inputs(nodes)
+    inputs = settle_lists(sources.inputs, [each.kind for each in needed])
     store = frozen_store(sources.context_store(), inputs.items())
     given, cfg, blocks, projected = set(inputs), private_copy(config.cfg), sources.known_blocks, {}
     if snapshot is not None:
-        restored = Restored(snapshot, [*store.data, *(kind for kind, _, _ in needed)])
+        restored = Restored(
+            snapshot, [*store.data, *(kind for each in needed for kind in each.forms)]
+        )
         store, given, cfg = restored.store(store), restored.given, restored.cfg(cfg)
         blocks, projected = restored.blocks, restored.projections
     library = Library(as_block_store(sources.blocks or config.blocks), blocks)
@@ -138,8 +146,8 @@ def compile_plan(
         casting.cast(node)
     if snapshot is not None:
         restored.refuse_changes(nodes)
-    plan_inputs = _as_plan_inputs([*needed, *((kind, n, True) for kind, n in casting.domains)])
-    problems += _misused_resources(nodes, store)
+    plan_inputs = as_plan_inputs([*needed, *(Need(*each) for each in casting.domains)])
+    problems += misused_resources(nodes, store)
     if to_run:
         problems += missing_inputs(plan_inputs, store, nodes) + missing_runtimes(nodes)
     elif sources.context is not None:
@@ -152,7 +160,7 @@ def compile_plan(
         root=nodes[0],
         nodes=tuple(node for node in children_first(nodes[0]) if node.does_work),
         inputs=plan_inputs,
-        warnings=tuple(casting.warnings),
+        warnings=(*casting.warnings, *doubts(nodes, store.data.keys() - given)),
         sources=sources,
         store=store,
         given=frozenset(given),
@@ -175,7 +183,7 @@ def wire(operation: Operation[Any], config: ExecutionConfig) -> list[PlanNode]:
 
 
 def inputs_of(operation: Operation[Any], config: ExecutionConfig | None) -> Sequence[PlanInput]:
-    return _as_plan_inputs(_needed_inputs(wire(operation, config or DEFAULT_CONFIG)))
+    return as_plan_inputs(needed_inputs(wire(operation, config or DEFAULT_CONFIG)))
 
 
 def with_inputs(plan: ExecutionPlan[T], sources: Sources) -> ExecutionPlan[T]:
@@ -187,37 +195,6 @@ def with_inputs(plan: ExecutionPlan[T], sources: Sources) -> ExecutionPlan[T]:
     if problems:
         raise PlanBuildError(problems)
     return replace(plan, sources=sources, store=store, given=frozenset(inputs))
-
-
-def settle_lists(inputs: Mapping[Any, Any], wanted: Sequence[Any]) -> Mapping[Any, Any]:
-    """An empty or mixed list says nothing of its type: it is the one list that is still needed."""
-    open_lists = {kind for kind in wanted if get_origin(kind) is list and kind not in inputs}
-    unplaced = [kind for kind in inputs if list in (kind, get_origin(kind)) and kind not in wanted]
-    if len(open_lists) != 1 or len(unplaced) != 1:
-        return inputs
-    kind = open_lists.pop()
-    try:
-        adapter(kind).validate_python(inputs[unplaced[0]], strict=True)
-    except ValueError:
-        return inputs
-    return {kind if key == unplaced[0] else key: value for key, value in inputs.items()}
-
-
-def missing_inputs(
-    inputs: Sequence[PlanInput], store: ContextStore, nodes: Sequence[PlanNode]
-) -> list[Problem]:
-    problems = []
-    for each in inputs:
-        if each.required and each.type not in store:
-            name = type_name(each.type)
-            message = (
-                f"It needs {name}, and no operation that it can see produces one. Add one, pass "
-                f"inputs=[{name}(...)], or register it in the ContextStore."
-            )
-            others = {type_name(kind) for kind in (*store.data, *(n.output_type for n in nodes))}
-            meant = nearest(name, sorted(others - {name}))
-            problems.append(Problem("missing_input", message, each.consumers[0], suggestion=meant))
-    return problems
 
 
 def missing_runtimes(nodes: Sequence[PlanNode]) -> list[Problem]:
@@ -264,33 +241,3 @@ def _type_problems(node: PlanNode) -> list[Problem]:
             cause = str(error).splitlines()[0]
             message = f"A model cannot produce {type_name(produces)}, which has no schema: {cause}"
     return [Problem("invalid_type", message, node.path)] if message else []
-
-
-def _needed_inputs(nodes: Sequence[PlanNode]) -> list[tuple[Any, PlanNode, bool]]:
-    return [
-        (type_key(binding.type), node, not binding.has_default)
-        for node in nodes
-        for binding in (*listed(node.items), *node.bindings)
-        if binding.origin == "input"
-    ]
-
-
-def _as_plan_inputs(needed: Sequence[tuple[Any, PlanNode, bool]]) -> tuple[PlanInput, ...]:
-    consumers: dict[Any, dict[str, None]] = defaultdict(dict)
-    required = {kind for kind, _, is_required in needed if is_required}
-    for kind, node, _ in needed:
-        consumers[kind][node.path] = None
-    return tuple(
-        PlanInput(snake_name(kind), kind, tuple(paths), kind in required)
-        for kind, paths in consumers.items()
-    )
-
-
-def _misused_resources(nodes: Sequence[PlanNode], store: ContextStore) -> list[Problem]:
-    advice = "is a live resource, which is never sent to a model. Use it in a tool or a function."
-    return [
-        Problem("resource_in_prompt", f"{type_name(binding.type)} {advice}", node.path)
-        for node in (nodes if store.resources else ())
-        for binding in (node.inputs if node.roles else ())
-        if binding.origin == "input" and binding.type in store.resources
-    ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from crewmaster._definition import listed
-from crewmaster._names import type_name
+from crewmaster._names import type_name, without_none
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.agents.prompts.block import PromptBlock
 from crewmaster.errors import ConfigurationError
@@ -82,7 +82,10 @@ def by_type(inputs: Any) -> dict[Any, Any]:
     if isinstance(inputs, Mapping):
         if any(isinstance(key, str) for key in inputs):
             raise ConfigurationError("Inputs go by type: pass [value, ...] or {Type: value}.")
-        return {type_key(kind): value for kind, value in inputs.items()}
+        return {
+            type_key(kind if value is None else without_none(kind)): value
+            for kind, value in inputs.items()
+        }
     typed: dict[Any, Any] = {}
     for value in listed(inputs):
         kind: Any = type(value)

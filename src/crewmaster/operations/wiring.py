@@ -25,6 +25,7 @@ class Wiring:
         self._continued: set[PlanNode] = set()
         self._ends: dict[tuple[PlanNode, Any], list[PlanNode]] = {}
         self._waiting: list[tuple[PlanNode, Binding, Level, Any]] = []
+        self._merging: list[tuple[PlanNode, Binding, PlanNode]] = []
         for node in nodes:
             if node.parent:
                 self._producers[node.parent, type_key(node.output_type)].append(node)
@@ -42,7 +43,7 @@ class Wiring:
                 binding.origin, binding.sources = "item", (holder,)
                 return binding
             for wanted in dict.fromkeys((key, bare)):
-                if candidates := self._candidates(level, wanted, latest=True):
+                if candidates := self._candidates(level, wanted):
                     binding.origin, binding.type = "operation", wanted
                     if holder and type_key(holder.output_type) == wanted:
                         self._connect(binding, candidates[-1:], holder)
@@ -54,14 +55,15 @@ class Wiring:
     def every(self, node: PlanNode, annotation: Any, *, inside: bool) -> Binding:
         key = type_key(annotation)
         binding = Binding(list[key], "all")  # type: ignore[valid-type]
-        for level in self._levels(node, inside):
-            if candidates := self._candidates(level, key, latest=False):
-                self._connect(binding, candidates, level[1])
+        for composite, holder in self._levels(node, inside):
+            producers = [] if composite is holder else self._producers.get((composite, key), [])
+            if holder and type_key(holder.output_type) == key and len(producers) > 1:
+                self._merging.append((node, binding, holder))
                 return binding
-        message = (
-            f"It consumes All[{type_name(key)}], and no operation that it can see produces one."
-        )
-        self._problems.append(Problem("missing_producer", message, node.path))
+            if producers and producers != [holder]:
+                self._connect(binding, producers, holder)
+                return binding
+        self._nothing_to_gather(node, key)
         return binding
 
     def picked(self, node: PlanNode, operation: Operation[Any], *, inside: bool) -> Binding:
@@ -69,7 +71,7 @@ class Wiring:
             (match, level[1])
             for level in self._levels(node, inside)
             if (match := self._named.get((level[0], operation.name)))
-            and match is not level[1]
+            and level[1] not in (match, level[0])
             and match.operation.produces == operation.produces
         ]
         if not found:
@@ -80,7 +82,16 @@ class Wiring:
         self._connect(binding, [source], holder)
         return binding
 
+    def visible(self, node: PlanNode, name: str, *, inside: bool) -> PlanNode | None:
+        """The nearest operation of that name whose result the node could use."""
+        for composite, holder in self._levels(node, inside):
+            if composite is not holder and self.child(composite, name) not in (None, holder):
+                return self.child(composite, name)
+        return None
+
     def finish(self) -> None:
+        for merging in reversed(self._merging):
+            self._merge(*merging)
         for node, binding, (composite, holder), wanted in self._waiting:
             ends = self.chain_ends(composite, wanted)
             if len(ends) == 1:
@@ -92,6 +103,8 @@ class Wiring:
                 f"{type_name(wanted)} is produced by {names}{more}. Put the operation that you "
                 f"mean in consumes, or gather them with All[{type_name(wanted)}]."
             )
+            if all(each.operation.when for each in ends):
+                message += " If they are routes, put them in a composite that produces that type."
             self._problems.append(Problem("ambiguous_producer", message, node.path))
         for node in self._nodes:
             _name_inputs(node)
@@ -115,12 +128,30 @@ class Wiring:
             node = node.parent
         yield node, node  # the root has no siblings, but it may have an item
 
-    def _candidates(self, level: Level, key: Any, *, latest: bool) -> list[PlanNode]:
+    def _merge(self, node: PlanNode, binding: Binding, holder: PlanNode) -> None:
+        """One that gathers its own type takes every sibling that does not carry on from it."""
+        assert holder.parent is not None
+        key, later = type_key(holder.output_type), {holder}
+        for sibling in holder.parent.children:
+            if not later.isdisjoint(sibling.waits_for):
+                later.add(sibling)
+        if sources := [each for each in self._producers[holder.parent, key] if each not in later]:
+            self._connect(binding, sources, holder)
+        else:
+            self._nothing_to_gather(node, key)
+
+    def _nothing_to_gather(self, node: PlanNode, key: Any) -> None:
+        message = (
+            f"It consumes All[{type_name(key)}], and no operation that it can see produces one."
+        )
+        self._problems.append(Problem("missing_producer", message, node.path))
+
+    def _candidates(self, level: Level, key: Any) -> list[PlanNode]:
         composite, holder = level
         producers = [] if composite is holder else self._producers.get((composite, key), [])
         if producers and holder and type_key(holder.output_type) == key:
             end = bisect.bisect_left(producers, holder.index, key=lambda node: node.index)
-            return producers[max(end - 1, 0) if latest else 0 : end]
+            return producers[max(end - 1, 0) : end]
         return producers
 
     def _connect(self, binding: Binding, sources: list[PlanNode], holder: PlanNode | None) -> None:

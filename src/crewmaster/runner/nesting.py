@@ -73,8 +73,12 @@ def _inherit(own: Sources, caller: Caller) -> Sources:
     runtimes = (own.runtime, own.config.runtime, outer.sources.runtime)
     has_blocks = own.blocks is not None or own.config.blocks is not None
     has_tools = own.tools is not None or own.config.tools
+    inputs = {
+        kind: outer.store.get(kind) for kind in outer.given if kind not in (own.context or ())
+    }
     return replace(
         own,
+        inputs={**inputs, **own.inputs},
         context=outer.store if own.context is None else outer.store | own.context,
         blocks=own.blocks if has_blocks else outer.library,
         runtime=next((runtime for runtime in runtimes if runtime is not None), None),

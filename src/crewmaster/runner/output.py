@@ -9,13 +9,14 @@ from pydantic_core import from_json, to_json
 
 from crewmaster._names import union_members
 from crewmaster._values import adapter
-from crewmaster.execution.schemas import WRAPPER_KEY, wrapper_of
+from crewmaster.execution.schemas import WRAPPER_KEY, output_json_schema, wrapper_of
 from crewmaster.tools.validation import pydantic_errors
 
 _THINKING = re.compile(r"\s*<(think|thinking|reasoning)>")
 _WHOLE_FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n?")
 _OPENING = re.compile(r'\{\s*["}]|\[\s*[-\d"{\[\]tfn]|</think>|```')
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[{}\[\]]|```')
+_EMPTY = re.compile(r"\{\s*\}|\[\s*\]")
 _MOST_CANDIDATES = 64
 _SMALL = 2048
 
@@ -32,16 +33,22 @@ def parse_output(text: str, produces: Any) -> Any:
     try:
         return _validate(text, produces)
     except ValidationError as error:
-        if not _is_syntax(error):
+        if not _is_syntax(error) and (wrapper_of(produces) is None or text.lstrip()[0] in "{["):
             raise InvalidOutput(pydantic_errors(error)) from None
-        best, size = pydantic_errors(error), 0
-    for candidate in _candidates(_after_thinking(text), wrapper_of(produces) is not None):
-        try:
-            return _validate(candidate, produces)
-        except ValidationError as error:
-            if len(candidate) > size and candidate[0] != '"':
-                best, size = pydantic_errors(error), len(candidate)
-    raise InvalidOutput(best)
+        problems = pydantic_errors(error)
+    for candidates in _candidates(_after_thinking(text), produces):
+        values = []
+        for candidate in sorted(candidates, key=len):
+            try:
+                values.append(_validate(candidate, produces))
+            except ValidationError as error:
+                if candidate[0] != '"' or not error.errors()[0]["type"].endswith("_type"):
+                    problems = pydantic_errors(error)
+        if any(value != values[0] for value in values[1:]):
+            raise InvalidOutput(["the reply holds more than one answer. Give only the JSON"])
+        if values:
+            return values[0]
+    raise InvalidOutput(problems)
 
 
 def _validate(text: str, produces: Any) -> Any:
@@ -70,15 +77,29 @@ def _after_thinking(text: str) -> str:
     return text.strip()
 
 
-def _candidates(text: str, may_be_scalar: bool) -> Iterator[str]:
-    """Likeliest first: fenced before loose, and of equals the later, as answers follow examples."""
-    spans = sorted(_spans(text), key=lambda span: span[1])[::-1]
-    yield from (span for span, _ in spans[:_MOST_CANDIDATES] if may_be_scalar or span[0] == "{")
+def _candidates(text: str, produces: Any) -> Iterator[list[str]]:
+    """Groups of equally likely texts: each fenced one from the last, and then all loose ones."""
+    spans = _spans(text)[-_MOST_CANDIDATES:]
+    yield from ([span] for span, is_fenced in reversed(spans) if is_fenced)
+    loose = [span for span, is_fenced in spans if not is_fenced]
+    if len(spans) == 1 and loose and text.rstrip(". ").endswith(f" {loose[0]}"):
+        yield [span for span in loose if _EMPTY.fullmatch(span)]  # as in "The list is []."
+    yield [span for span in loose if _may_be_meant(span, produces)]
     if fence := _WHOLE_FENCE.match(text):
         text = text[fence.end() :].removesuffix("```").strip()
-    if text and may_be_scalar and not spans:
-        yield text
-        yield to_json(text).decode()  # a bare word, for an enum or a Literal
+    if _EMPTY.fullmatch(text) or (text and wrapper_of(produces) and not spans):
+        yield [text]
+    if text and wrapper_of(produces) and not any(span[0] == "{" for span, _ in spans):
+        yield [to_json(text).decode()]  # bare words, for an enum or for constrained text
+
+
+def _may_be_meant(span: str, produces: Any) -> bool:
+    """Prose has brackets of its own, and a type with defaults would accept them."""
+    fields = (output_json_schema(produces) or {}).get("properties")
+    if wrapper_of(produces) or not fields:
+        return not _EMPTY.fullmatch(span)
+    names = [*fields, *getattr(produces, "model_fields", ())]
+    return span[0] == "{" and any(to_json(name).decode() in span for name in names)
 
 
 def _spans(text: str) -> list[tuple[str, bool]]:

@@ -9,8 +9,9 @@ from crewmaster.errors import ConfigurationError
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.journal import RecordStatus
 from crewmaster.execution.runtime import RuntimeRequest
+from crewmaster.operations.inputs import missing_inputs
 from crewmaster.operations.nodes import Binding, PlanNode
-from crewmaster.operations.plans import ExecutionPlan, missing_inputs
+from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.runner.lifecycle import load_services
 from crewmaster.runner.prompt import write_prompt
 from crewmaster.runner.reuse import WouldRun

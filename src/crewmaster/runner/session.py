@@ -17,6 +17,7 @@ from crewmaster.execution.runtime import Message, TokenUsage
 from crewmaster.operations.nodes import Call
 from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.operations.snapshot import schema_digest
+from crewmaster.operations.sources import private_copy
 from crewmaster.runner.prompt import write_prompt
 from crewmaster.runner.reuse import Memo, code_of
 from crewmaster.runner.scheduler import Step
@@ -108,7 +109,9 @@ class Session:
             await site.emit("node_start")
         elif status in ("done", "skipped"):
             shown = "reused" if step.path in self.reused else status
-            await site.emit("node_complete", artifact=outcome, status=shown, usage=usage)
+            await site.emit(
+                "node_complete", artifact=private_copy(outcome), status=shown, usage=usage
+            )
 
     def _record(
         self, step: Step, status: RecordStatus, outcome: Any, usage: TokenUsage | None

@@ -51,7 +51,8 @@ class Site:
 
     def value(self, binding: Binding) -> Any:
         if binding.origin == "input":
-            return self.plan.store.get(binding.type)
+            is_none = binding.optional and binding.type not in self.plan.store
+            return None if is_none else self.plan.store.get(binding.type)
         return self.step.values[binding]
 
     def lend(self, kind: Any) -> Any:
@@ -65,7 +66,7 @@ class Site:
 
     async def invoke(self, bound: Call, path: str, *leading: Any) -> Any:
         """Call a function, a `when` or a check with its own copies of what it asks for."""
-        values = {}
+        values: dict[str, Any] = {}
         for name, binding in bound.arguments.items():
             if binding is None:
                 values[name] = self.tool_context(path)
@@ -73,6 +74,8 @@ class Site:
                 values[name] = private_copy(self.step.values[binding])
             elif binding.type in self.plan.store:
                 values[name] = self.lend(binding.type)
+            elif not binding.has_default:
+                values[name] = None
         args, kwargs = split_arguments(bound.parameters, values)
         return await self.call(path, bound.function, [*map(private_copy, leading), *args], kwargs)
 
@@ -95,7 +98,7 @@ class Site:
             if verdict is False:
                 doc = (check.function.__doc__ or "").strip().partition("\n")[0]
                 return [f"It fails the check {effect.name}. {doc}".strip()]
-            if verdict is True or not verdict:
+            if verdict is True or verdict is None or verdict == "":
                 return []
             if not isinstance(verdict, str | list | tuple):
                 raise TypeError(

@@ -139,5 +139,6 @@ class Teamwork:
             raise
         self.all_reused &= answer.reused
         self._transcript[index] = replace(entry, output=answer.value, error=None)
-        await site.emit("turn", agent=agent.name, output=answer.value, content=entry.key)
+        shown = private_copy(answer.value) if site.channels else None
+        await site.emit("turn", agent=agent.name, output=shown, content=entry.key)
         return answer.value

@@ -8,11 +8,21 @@ from crewmaster.execution.runtime import RuntimeRequest
 
 __all__ = ["sample_reply"]
 
+_FORMATS = {
+    "date": "2000-01-01",
+    "date-time": "2000-01-01T00:00:00Z",
+    "time": "00:00:00",
+    "duration": "PT1S",
+    "email": "sample@example.com",
+    "uri": "https://example.com/",
+    **dict.fromkeys(("uuid", "uuid4"), "00000000-0000-4000-8000-000000000000"),
+}
+
 
 def sample_reply(request: RuntimeRequest, variant: int = 0) -> str:
     """A reply that fits the request's schema, for ``ScriptedDriver(sample_reply)``.
 
-    Other variants give other values. Patterns, formats and validators are not taken into account.
+    Other variants give other values. Patterns and validators are not taken into account.
     """
     schema = request.json_schema
     if schema is None:
@@ -54,4 +64,6 @@ def _sample(
             return variant == 0
         case "null":
             return None
+    if schema.get("format") in _FORMATS:
+        return _FORMATS[schema["format"]]
     return f"sample {variant}".ljust(schema.get("minLength", 0), ".")[: schema.get("maxLength")]

@@ -3,7 +3,7 @@
 import inspect
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic_core import to_json
 
@@ -45,9 +45,9 @@ class ScriptedDriver:
     ) -> None:
         self.model = model
         self.requests: list[RuntimeRequest] = []
-        entries = script if isinstance(script, Mapping) else {None: script}
+        entries: Mapping[Any, Any] = script if isinstance(script, Mapping) else {None: script}
         self._script = {
-            type_key(key): deque(value) if isinstance(value, list | tuple) else value
+            type_key(key): deque(value) if _are_replies(key, value) else value
             for key, value in entries.items()
         }
 
@@ -80,6 +80,17 @@ class ScriptedDriver:
         raise ExecutionError(
             f"The script has no reply for call {len(self.requests)}, at {request.path}."
         )
+
+
+def _are_replies(key: Any, entry: Any) -> bool:
+    """Under ``list[T]``, a list of T is one reply."""
+    if not isinstance(entry, list | tuple):
+        return False
+    item = get_args(key)[0] if get_origin(key) is list else None
+    return (
+        not all(type(each) is item and str(each)[:1] not in ("[", "{") for each in entry)
+        or item is None
+    )
 
 
 def _response(reply: Any, request: RuntimeRequest) -> RuntimeResponse:

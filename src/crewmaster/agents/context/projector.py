@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 from pydantic import BaseModel
 
 from crewmaster._names import type_name
+from crewmaster._values import model_fields
 from crewmaster.errors import ConfigurationError
 from crewmaster.tools.signature import parameters_of
 
@@ -79,7 +80,7 @@ def context_types(projector: Any) -> Mapping[str, Any] | None:
     domain = domain_type(projector)
     if isinstance(domain, type) and issubclass(domain, BaseModel):
         if domain.model_config.get("extra") != "allow":
-            fields = {name: field.annotation for name, field in domain.model_fields.items()}
+            fields = {name: field.annotation for name, field in model_fields(domain).items()}
             return fields | dict.fromkeys(domain.model_computed_fields, Any)
     elif dataclasses.is_dataclass(domain):
         return dict.fromkeys((field.name for field in dataclasses.fields(domain)), Any)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, get_args, get_origin, overload
 
 from crewmaster._names import type_name
 from crewmaster.agents.context.projector import domain_type, project, projector_name
@@ -22,11 +22,14 @@ class ContextStore:
 
     def register(self, kind: Any, value: Any) -> Self:
         """Add data, for projectors, consumers, checks and tools. A journal stores it as JSON."""
-        if isinstance(kind, type) and not _fits(value, kind):
-            raise ConfigurationError(
-                f"register({type_name(kind)}, ...) got a {type_name(type(value))}. "
-                f"Pass an instance of {type_name(kind)}."
-            )
+        is_list = get_origin(kind) is list and isinstance(value, list)
+        wanted = get_args(kind)[0] if is_list else kind
+        for each in value if is_list else [value]:
+            if isinstance(wanted, type) and not _fits(each, wanted):
+                raise ConfigurationError(
+                    f"A {type_name(type(each))} was given for {type_name(kind)}. "
+                    f"Pass an instance of {type_name(wanted)}."
+                )
         self._resources.pop(_key(kind, "register"), None)
         self._data[kind] = value
         return self

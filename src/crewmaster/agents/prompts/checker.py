@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 import jinja2
 from jinja2 import nodes
@@ -23,6 +24,7 @@ from crewmaster.agents.prompts.shapes import SETTLED, UNKNOWN, Fields, Known, Mi
 from crewmaster.errors import BlockError, BlockNotFoundError, Problem
 
 _MAX_EXPANSIONS = 2000  # of loop bodies, macros and includes: past it, the rest goes unchecked
+_LOOP = Fields({name: UNKNOWN for name in dir(LoopContext([], jinja2.Undefined)) if name[0] != "_"})
 
 
 @dataclass
@@ -162,7 +164,7 @@ class _Walk:
         match node:
             case nodes.Output():
                 for expression in node.nodes:
-                    used(expression, scope)
+                    self._expressions.printed(expression, scope)
             case nodes.ExprStmt():
                 shape(node.node, scope)
             case nodes.If():
@@ -219,7 +221,7 @@ class _Walk:
         values = source.value if isinstance(source, Known) else None
         exact = isinstance(values, Collection)
         if isinstance(values, Collection) and len(values):
-            for value, loop in LoopContext(values, rendering.sandbox.undefined):
+            for value, loop in islice(LoopContext(values, rendering.sandbox.undefined), 100):
                 self._expansions += 1
                 position = SETTLED if node.test or node.recursive else Known(loop)
                 self._iteration(node, Known(value), position, scope)
@@ -227,7 +229,7 @@ class _Walk:
                     break
         else:
             with self.branch(False if exact else None, source):
-                self._iteration(node, shapes.element(source), UNKNOWN, scope)
+                self._iteration(node, shapes.element(source), _LOOP, scope)
         with self.branch(not (exact and truth(source)), SETTLED if exact and node.test else source):
             self._body(node.else_, scope.new_child())
 

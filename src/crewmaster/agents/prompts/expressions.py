@@ -1,8 +1,8 @@
 """Works out the shape of a template expression, and reports what in it cannot exist."""
 
-import copy
+import inspect
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -11,8 +11,10 @@ from jinja2.sandbox import modifies_known_mutable
 
 from crewmaster._names import nearest
 from crewmaster.agents.prompts import shapes
+from crewmaster.agents.prompts.folding import all_settled, fold, operands_of
 from crewmaster.agents.prompts.rendering import NAMESPACES, sandbox
 from crewmaster.agents.prompts.shapes import (
+    METHOD,
     SETTLED,
     UNKNOWN,
     Fields,
@@ -31,6 +33,7 @@ Scope = ChainMap[str, Shape]
 _SAME_ITEMS = {"list", "sort", "reverse", "unique", "select", "reject", "selectattr", "rejectattr"}
 _ONE_ITEM = {"first", "last", "min", "max"}
 _BY_ATTRIBUTE = {"sort", "unique", "min", "max", "sum", "join", "map", "groupby"}
+_NAME_AT = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
 _CLASS_TESTS = {"none", "string", "mapping", "number", "integer", "float", "boolean", "iterable"}
 _CLASS_TESTS |= {"sequence", "callable"}
 
@@ -70,11 +73,19 @@ class Expressions:
         return self._need(self.shape(node, scope))
 
     def path(self, steps: Sequence[str], scope: Scope, line: int) -> None:
-        """As `used`, for a path that is printed."""
+        """As `printed`, for a plain path."""
         shape = self._name(steps[0], scope, line)
         for count, step in enumerate(steps[1:], 2):
             shape = self.member(shape, step, ".".join(steps[:count]), line)
-        self._need(shape)
+        self._refuse_method(self._need(shape), ".".join(steps), line)
+
+    def printed(self, node: nodes.Node, scope: Scope) -> None:
+        self._refuse_method(self.used(node, scope), spell(node), node.lineno)
+
+    def _refuse_method(self, shape: Shape, path: str, line: int) -> None:
+        if shape is METHOD or (isinstance(shape, Known) and inspect.isroutine(shape.value)):
+            message = f"'{path}' is a method, not a field. To call it, write {path}()."
+            self._walk.report(self._walk.problem("unknown_field", message, line))
 
     def shape(self, node: nodes.Node, scope: Scope) -> Shape:
         match node:
@@ -104,7 +115,7 @@ class Expressions:
                 return self._literal(node, scope)
             case nodes.Compare(ops=[nodes.Operand(op="in" | "notin")]):
                 return self._membership(node, scope)
-        return _fold(node, [self.used(operand, scope) for operand in _operands(node)])
+        return fold(node, [self.used(operand, scope) for operand in operands_of(node)])
 
     def member(self, owner: Shape, key: Any, path: str, line: int) -> Shape:
         self._walk.note_use(owner, key)
@@ -132,6 +143,8 @@ class Expressions:
     def _name(self, name: str, scope: Scope, line: int) -> Shape:
         if name in scope:
             return scope[name]
+        if name == "range":
+            return Known(sandbox.globals[name])
         if name in sandbox.globals or name in ("self", "super"):
             return UNKNOWN
         if name in NAMESPACES:
@@ -151,18 +164,20 @@ class Expressions:
             return owner
         if isinstance(node.arg, nodes.Slice) and not isinstance(owner, Known):
             return owner if shapes.label(owner) == "str" else _items_of(owner)
-        return _fold(node, [owner, key])
+        return fold(node, [owner, key])
 
     def _filter(self, node: nodes.Filter, scope: Scope) -> Shape:
         value = UNKNOWN if node.node is None else self.shape(node.node, scope)
         if node.name in ("default", "d"):
             return self._default(node, value, scope)
         self._exists("filter", node.name, sandbox.filters, node.lineno)
+        if (place := _NAME_AT.get(node.name, len(node.args))) < len(node.args):
+            self._named_in_argument(node, node.args[place])
         if node.name not in ("select", "reject", "map", "list") or not isinstance(value, Items):
             value = self._need(value)
-        arguments = [self.used(each, scope) for each in _operands(node) if each is not node.node]
+        arguments = [self.used(each, scope) for each in operands_of(node) if each is not node.node]
         item = self._attribute_of_items(node, value)
-        folded = _fold(node, [value, *arguments]) if node.node else UNKNOWN
+        folded = fold(node, [value, *arguments]) if node.node else UNKNOWN
         if isinstance(folded, Known):
             return folded
         if node.name in _ONE_ITEM:
@@ -176,8 +191,14 @@ class Expressions:
             return _pairs(values)
         return folded
 
+    def _named_in_argument(self, node: nodes.Filter, name: nodes.Node) -> None:
+        if isinstance(name, nodes.Const) and node.name == "map":
+            self._exists("filter", name.value, sandbox.filters, node.lineno)
+        elif isinstance(name, nodes.Const):
+            self._exists("test", name.value, sandbox.tests, node.lineno)
+
     def _default(self, node: nodes.Filter, value: Shape, scope: Scope) -> Shape:
-        options = [self.shape(each, scope) for each in _operands(node) if each is not node.node]
+        options = [self.shape(each, scope) for each in operands_of(node) if each is not node.node]
         fallback = options[0] if options else Known("")
         if isinstance(value, Missing):
             return fallback
@@ -216,8 +237,8 @@ class Expressions:
         if node.name in _CLASS_TESTS and (examples := shapes.samples(value)):
             verdicts = {bool(sandbox.call_test(node.name, example)) for example in examples}
             return Known(verdicts.pop()) if len(verdicts) == 1 else UNKNOWN
-        arguments = [self.used(each, scope) for each in _operands(node) if each is not node.node]
-        return _fold(node, [value, *arguments])
+        arguments = [self.used(each, scope) for each in operands_of(node) if each is not node.node]
+        return fold(node, [value, *arguments])
 
     def _exists(self, kind: str, name: str, known: Mapping[str, Any], line: int) -> bool:
         if name not in known:
@@ -241,8 +262,9 @@ class Expressions:
                 function.value.enter(arguments, keywords)
             return Typed(str)
         given = [self._need(each) for each in (*arguments, *keywords.values())] + spread
-        is_range = isinstance(node.node, nodes.Name) and node.node.name == "range"
-        return SETTLED if _all_settled(given if is_range else [function, *given]) else UNKNOWN
+        if isinstance(function, Known) and _is_harmless(function.value):
+            return fold(node, [function, *given])
+        return SETTLED if all_settled([function, *given]) else UNKNOWN
 
     def _method(
         self, node: nodes.Getattr, owner: Shape, arguments: list[Shape], scope: Scope
@@ -300,10 +322,10 @@ class Expressions:
         return SETTLED if test is SETTLED else one_of(results) or UNKNOWN
 
     def _literal(self, node: nodes.List | nodes.Tuple | nodes.Dict, scope: Scope) -> Shape:
-        parts = [self.shape(each, scope) for each in _operands(node)]
+        parts = [self.shape(each, scope) for each in operands_of(node)]
         for part in parts:
             self._walk.note_use(part)
-        folded = _fold(node, parts)
+        folded = fold(node, parts)
         if isinstance(folded, Known):
             return folded
         if not isinstance(node, nodes.Dict):
@@ -317,7 +339,7 @@ class Expressions:
         if isinstance(key, Known) and isinstance(key.value, str) and shapes.mapping_value(holder):
             absent = isinstance(self.member(holder, key.value, "", node.lineno), Missing)
             return Known(node.ops[0].op == "notin") if absent else UNKNOWN
-        return _fold(node, [key, self._need(holder)])
+        return fold(node, [key, self._need(holder)])
 
 
 def spell(node: nodes.Node) -> str:
@@ -333,6 +355,14 @@ def spell(node: nodes.Node) -> str:
     return "(...)"
 
 
+def _is_harmless(function: Any) -> bool:
+    """Planning may call these. A method of the user's own must wait for the run."""
+    is_for_text = type(getattr(function, "__self__", None)) is str
+    return function is sandbox.globals["range"] or (
+        is_for_text and "format" not in function.__name__
+    )
+
+
 def _items_of(shape: Shape) -> Items:
     return Items(shapes.element(shape))
 
@@ -340,43 +370,3 @@ def _items_of(shape: Shape) -> Items:
 def _pairs(values: Shape) -> Items:
     positions: dict[Any, Shape] = {0: UNKNOWN, 1: values}
     return Items(Fields(positions, open=True))
-
-
-def _all_settled(operands: list[Shape]) -> bool:
-    return all(each is SETTLED or isinstance(each, Known) for each in operands)
-
-
-def _operands(node: nodes.Node) -> Iterator[nodes.Expr]:
-    for child in node.iter_child_nodes():
-        if isinstance(child, nodes.Expr):
-            yield child
-        else:
-            yield from _operands(child)
-
-
-def _fold(node: nodes.Node, operands: list[Shape]) -> Shape:
-    """The exact value if all operands are known: Jinja computes it, as it would a constant."""
-    if not _all_settled(operands):
-        return UNKNOWN
-    values = [each.value for each in operands if isinstance(each, Known)]
-    if len(values) < len(operands) or any(isinstance(value, Iterator) for value in values):
-        return SETTLED
-    try:
-        value = _with_constants(node, iter(values)).as_const(nodes.EvalContext(sandbox))
-        return Known(list(value) if isinstance(value, Iterator) else value)
-    except Exception:
-        return SETTLED
-
-
-def _with_constants(node: nodes.Node, values: Iterator[Any]) -> Any:
-    def replace(child: Any) -> Any:
-        if isinstance(child, list):
-            return [*map(replace, child)]
-        if isinstance(child, nodes.Expr):
-            return nodes.Const(next(values))
-        return _with_constants(child, values) if isinstance(child, nodes.Node) else child
-
-    twin = copy.copy(node)
-    for name, child in node.iter_fields():
-        setattr(twin, name, replace(child))
-    return twin

@@ -2,15 +2,17 @@
 
 import copy
 import enum
-from collections.abc import Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import lru_cache, reduce, wraps
 from types import CodeType, TracebackType
 from typing import Any, Self
 
 import jinja2
 from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.exceptions import SecurityError
 from jinja2.sandbox import SandboxedEnvironment, modifies_known_mutable
 from pydantic import BaseModel
@@ -23,6 +25,8 @@ from crewmaster.errors import BlockError, BlockNotFoundError, CrewMasterError, L
 
 MAX_PROMPT_CHARS = 16 * 2**20
 NAMESPACES = ("ctx", "deps", "cfg")
+_CALLED = "()"
+_LAZY = (Iterator, KeysView, ValuesView, ItemsView)
 
 
 class Rendered(str):
@@ -49,7 +53,7 @@ def render(block: PromptBlock, variables: Mapping[str, Any], library: Library) -
         raise
     except Exception as error:
         file, line = _template_line(error.__traceback__) or (file_of(block), None)
-        reason = getattr(error, "message", None) or f"{type(error).__name__}: {error}"
+        reason = (getattr(error, "message", None) or f"{type(error).__name__}: {error}").rstrip(".")
         raise BlockError(f"{reason}.", file=file, line=getattr(error, "lineno", line)) from error
     return Rendered(well_formed(text).strip(), block.id)
 
@@ -69,7 +73,15 @@ def show(value: Any) -> Any:
         return value.value
     if isinstance(value, (dict, list, tuple, set, frozenset)) or is_record(value):
         return readable(value)
+    if isinstance(value, _LAZY):
+        return readable(list(value))
+    if inspect.isroutine(value):  # it would print as an address in memory
+        raise TypeError(f"'{value.__name__}' is a method. Call it, or name a field")
     return value
+
+
+def _as_text(value: Any) -> str:
+    return str(show(value))
 
 
 def file_of(block: PromptBlock) -> str:
@@ -112,10 +124,36 @@ class _Rendering:
 _current: ContextVar[_Rendering] = ContextVar("crewmaster_rendering")
 
 
+class _Generator(CodeGenerator):
+    def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
+        """``a ~ b`` prints its parts as ``{{ a }}`` would."""
+        self.write("environment.join_as_text(")
+        for part in node.nodes:
+            self.visit(part, frame)
+            self.write(", ")
+        self.write(")")
+
+    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
+        """A mapping's key beats its method only where it is read, not where it is called."""
+        if isinstance(callee := node.node, nodes.Getattr):
+            node = copy.copy(node)
+            node.node = nodes.Getattr(callee.node, callee.attr + _CALLED, callee.ctx)
+        super().visit_Call(node, frame, forward_caller=forward_caller)
+
+
 class _Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
+    code_generator_class = _Generator
+
+    @staticmethod
+    def join_as_text(*parts: Any) -> str:
+        return "".join(map(_as_text, parts))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
+        if attribute.endswith(_CALLED):
+            attribute = attribute.removesuffix(_CALLED)
+            if isinstance(obj, Mapping) and not callable(obj.get(attribute)):
+                return super().getattr(obj, attribute)
         if isinstance(obj, BaseModel) and attribute[0] != "_" and attribute in obj.__dict__:
             value = obj.__dict__[attribute]
         elif isinstance(obj, Mapping) and attribute in obj:
@@ -163,15 +201,29 @@ class _Sandbox(SandboxedEnvironment):
 def _join(context: Any, value: Any, d: str = "", attribute: str | int | None = None) -> str:
     if attribute is not None:
         value = map(jinja2.filters.make_attrgetter(context.environment, attribute), value)
-    return str(d).join(str(show(item)) for item in value)
+    return str(d).join(map(_as_text, value))
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
+    if isinstance(value, _LAZY):
+        value = list(value)
     return str(value) if isinstance(value, jinja2.Undefined) else readable(value, indent)
 
 
+def _on_printed_text(text_filter: Callable[..., Any]) -> Callable[..., Any]:
+    place = int(hasattr(text_filter, "jinja_pass_arg"))  # Jinja's own argument comes first
+
+    @wraps(text_filter)
+    def apply(*args: Any, **options: Any) -> Any:
+        return text_filter(*args[:place], _as_text(args[place]), *args[place + 1 :], **options)
+
+    return apply
+
+
 sandbox = _Sandbox(undefined=_Strict, finalize=show, optimized=False, extensions=["jinja2.ext.do"])
-sandbox.filters.update(tojson=_to_json, join=_join, string=lambda value: str(show(value)))
+sandbox.filters.update(tojson=_to_json, join=_join, string=_as_text)
+for _name in ("indent", "lower", "replace", "trim", "truncate", "upper", "wordwrap"):
+    sandbox.filters[_name] = _on_printed_text(sandbox.filters[_name])
 del sandbox.filters["random"], sandbox.globals["lipsum"]  # a run must be replayable
 
 
@@ -202,7 +254,7 @@ def _filled_in(block: PromptBlock, variables: Mapping[str, Any]) -> str | None:
     pieces, size = [template.texts[0]], 0
     try:
         for (namespace, *steps), text in zip(template.paths, template.texts[1:], strict=True):
-            pieces += str(show(reduce(sandbox.getattr, steps, variables[namespace]))), text
+            pieces += _as_text(reduce(sandbox.getattr, steps, variables[namespace])), text
             _refuse_past_limit(size := size + len(pieces[-2]))
     except Exception:
         return None

@@ -14,6 +14,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel
 
 from crewmaster._names import type_name, union_members, without_none
+from crewmaster._values import model_fields, type_hints
 from crewmaster.errors import Problem
 
 
@@ -63,6 +64,9 @@ Shape = Known | Typed | Fields | Items | OneOf | Missing
 UNKNOWN = Typed(Any)
 SETTLED = Typed(object)
 """Does not depend on any model's answer, but only rendering would compute it."""
+
+METHOD = Typed(Any)
+"""A method of a known class. Printing it is a slip."""
 
 _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing.Final)
 
@@ -237,6 +241,8 @@ def _class_member(kind: Any, key: Any) -> Shape | None:
         return _type_element(kind)
     if isinstance(key, str) and key.startswith("_"):
         return None
+    if isinstance(key, str) and inspect.isroutine(getattr(cls, key, None)) and not _is_open(cls):
+        return METHOD
     instances = list(cls) if issubclass(cls, enum.Enum) else []
     owners = [cls, *instances, *(each.value for each in instances)]
     if inspect.isabstract(cls):
@@ -281,21 +287,13 @@ def _declared(kind: Any) -> dict[str, Any]:
     if not isinstance(cls, type):
         return {}
     if issubclass(cls, BaseModel):
-        found = {name: field.annotation for name, field in cls.model_fields.items()}
+        found = {name: field.annotation for name, field in model_fields(cls).items()}
     else:
-        found = _hints(cls)
+        found = type_hints(cls)
     for owner in reversed(cls.__mro__):
         for name, value in vars(owner).items() if owner is not BaseModel else ():
             if isinstance(value, property | functools.cached_property):
                 getter = value.fget if isinstance(value, property) else value.func
-                found[name] = _hints(getter).get("return", Any)
+                found[name] = type_hints(getter).get("return", Any)
     typed_dict = hasattr(cls, "__required_keys__")
     return {name: hint for name, hint in found.items() if typed_dict or not name.startswith("_")}
-
-
-def _hints(owner: Any) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(owner)
-    except (NameError, TypeError):  # types that were defined inside a function
-        classes = getattr(owner, "__mro__", [owner])
-        return {name: Any for each in classes for name in getattr(each, "__annotations__", {})}

@@ -42,6 +42,7 @@ def main(args: argparse.Namespace) -> int:
         terminal.result_json({"ok": passed, **found, "problems": listed})
     else:
         lines = [*map(_line, problems), *(f"warning: {each}" for each in found["warnings"])]
+        lines += [f"input {each['name']}: {each['type']}" for each in found["inputs"]]
         summary = f"No problems in {terminal.counted(found['operations'], 'operation')}."
         lines.append(f"{terminal.counted(len(problems), 'problem')}." if problems else summary)
         terminal.result(redact("\n".join(lines)))
