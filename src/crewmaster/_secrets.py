@@ -2,6 +2,8 @@
 
 import os
 import re
+from functools import lru_cache
+from typing import Any
 
 _SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.I)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^\s/]*(?=@)")
@@ -12,6 +14,7 @@ _SHORTEST = 8  # masking "test" or "1" would garble messages and hide nothing
 _known: set[str] = set()
 
 
+@lru_cache(maxsize=1024)
 def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
@@ -24,11 +27,20 @@ def remember_secret(value: object) -> None:
 
 def redact(text: str) -> str:
     """Mask remembered secrets, secret-looking environment values and credentials in URLs."""
-    from_environment = {
-        value
-        for name, value in os.environ.items()
-        if len(value) >= _SHORTEST and is_secret_name(name)
-    }
-    for secret in sorted(_known | from_environment, key=len, reverse=True):
+    for secret in sorted(secrets_now(), key=len, reverse=True):
         text = text.replace(secret, "***")
     return _URL_PARAMETER.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", text))
+
+
+def redact_data(data: Any) -> Any:
+    """`redact` for every text in JSON data."""
+    if isinstance(data, dict):
+        return {key: redact_data(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [*map(redact_data, data)]
+    return redact(data) if isinstance(data, str) else data
+
+
+def secrets_now() -> set[str]:
+    names = filter(is_secret_name, os.environ)
+    return _known | {value for name in names if len(value := os.environ[name]) >= _SHORTEST}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -14,6 +15,7 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 FOR_READERS = {"for_readers": True}
 """Serialisation context of text for a model or a person: attachments leave their bytes out."""
 
+_ADDRESS = re.compile(r" at 0x\w+")
 _FIXED_SCHEMAS = {
     "model",
     "model-fields",
@@ -80,6 +82,14 @@ def dump(value: Any, annotation: Any, **options: Any) -> Any:
 def load(data: Any, annotation: Any) -> Any:
     """Validate what `dump` wrote against the declared type."""
     return adapter(annotation).validate_json(to_json(data), by_alias=False, by_name=True)
+
+
+def is_same(restored: Any, value: Any) -> bool:
+    """Whether a value came through JSON unharmed. NaN and private attributes spoil `==`."""
+    if restored == value:
+        return True
+    shown = [_ADDRESS.sub("", repr(each)) for each in (restored, value)]
+    return shown[0] == shown[1] and "*" * 10 not in shown[0]
 
 
 def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:

@@ -1,16 +1,20 @@
 import asyncio
+import uuid
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from stage import AGENT, Blocks, Brief, Draft, Score, Tools, call, flow, step, tool_results, using
 
 from crewmaster import (
     AgentConfig,
     CollaborationResult,
     DriverError,
+    ExecutionConfig,
+    ExecutionError,
     Operation,
     RunChangedError,
     ToolContext,
+    ToolSchema,
     execute,
     run,
     tool,
@@ -138,3 +142,113 @@ async def test_the_journal_tells_how_each_operation_ended(durable, run_id):
     outer, own = records["flow/inner"], records["flow/inner/draft"]
     assert outer.started <= own.started <= own.ended <= outer.ended
     assert (await settings.journal.get_run(run_id)).status == "failed"
+
+
+class Tolerant:
+    """Whoever answers the first round is told so in the second."""
+
+    participants = (AGENT, AgentConfig("rival"))
+
+    async def run(self, context):
+        asks = (context.ask(agent, "One.", str, key="one") for agent in self.participants)
+        said = [
+            each
+            for each in await asyncio.gather(*asks, return_exceptions=True)
+            if each in ("a", "b")
+        ]
+        return CollaborationResult(await context.ask(AGENT, "".join(said), str, key="two"), "done")
+
+
+async def test_a_failure_that_later_answers_rest_on_stands(durable, run_id):
+    second = [call("pay"), lambda request: request.instructions]
+    driver = ScriptedDriver({"writer": ["a", *second], "rival": [DOWN, "b"]})
+    tools = Tools(own=[tool(lambda: 1, name="pay", needs_approval=True)])
+    team = Operation("team", str, task="Go.", collaboration=Tolerant(), tool_scope="own")
+    settings = durable(driver, run_id=run_id, tools=tools)
+    (approval,) = (await run(team, config=settings)).interrupts
+    assert await execute(team, config=settings.replace(answers={approval.id: True})) == "Go.\n\na"
+
+
+async def test_a_failure_that_nothing_rests_on_is_tried_again(durable, run_id):
+    async def careful() -> list[str]:
+        result = await run(step("each", str, for_each=int), inputs=[[1, 2, 3]])
+        if result.errors:
+            raise RuntimeError("The inner run failed.")
+        return result.output
+
+    work = Operation("careful", function=careful)
+    failed = await run(
+        work, config=durable(ScriptedDriver({str: DOWN}), run_id=run_id, keep_going=True)
+    )
+    assert failed.status == "failed"
+    assert (
+        await execute(work, config=durable(ScriptedDriver({str: "ok"}), run_id=run_id))
+        == ["ok"] * 3
+    )
+
+
+async def test_a_new_answer_gets_a_new_verdict(durable, run_id):
+    checked = step("a", str, checks=[lambda text: text == "good"])
+    settings = durable(ScriptedDriver(["bad"] * 3 + ["good"]), run_id=run_id)
+    assert (await run(checked, config=settings)).status == "failed"
+    assert await execute(checked, config=settings) == "good"
+
+
+async def test_a_function_whose_result_failed_a_check_can_be_fixed(durable, run_id):
+    def giving(number):
+        return Operation("f", int, function=lambda: number, checks=[lambda result: result > 0])
+
+    assert (await run(giving(-1), config=durable(None, run_id=run_id))).status == "failed"
+    assert await execute(giving(1), config=durable(None, run_id=run_id)) == 1
+
+
+async def test_a_default_that_is_made_anew_each_time_is_kept(durable, run_id):
+    class Ticket(BaseModel):
+        id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    pipeline = flow(
+        step("open", Ticket, checks=[lambda ticket: True]), step("note", str, consumes=[Ticket])
+    )
+    driver = ScriptedDriver({Ticket: "{}", str: "noted"})
+    first = await execute(pipeline, config=durable(driver, run_id=run_id))
+    assert await execute(pipeline, config=durable(driver, run_id=run_id)) == first
+    assert await execute(pipeline, config=durable(driver, reuse=True)) == first
+    assert len(driver.requests) == 2
+
+
+async def test_inner_runs_that_differ_only_in_cfg_keep_their_own_answers(durable, run_id):
+    names = ["x", "y"]
+
+    async def each() -> dict[str, str]:
+        inner = step("inner", str, "{{ cfg.who }}")
+        said = {
+            who: await execute(inner, config=ExecutionConfig(cfg={"who": who})) for who in names
+        }
+        if names == ["x", "y"]:
+            names.reverse()
+            raise RuntimeError("Not yet.")
+        return said
+
+    driver = ScriptedDriver(lambda request: request.instructions)
+    work, settings = Operation("each", function=each), durable(driver, run_id=run_id)
+    await run(work, config=settings)
+    assert (await execute(work, config=settings), len(driver.requests)) == ({"x": "x", "y": "y"}, 2)
+
+
+async def test_a_result_that_would_read_back_as_something_else_is_refused(durable):
+    class Longer(Draft):
+        more: str
+
+    work = Operation("f", Draft, function=lambda: Longer(text="a", more="b"))
+    with pytest.raises(ExecutionError, match="Declare its exact type"):
+        await execute(work, config=durable(None))
+
+
+async def test_a_reply_whose_tools_ran_is_never_withdrawn(durable, run_id):
+    paid = []
+    submit = ToolSchema("submit", "Submit.", Draft.model_json_schema())
+    tools = Tools(own=[submit, tool(lambda: paid.append(1), name="pay")])
+    driver = ScriptedDriver([[call("submit"), call("pay")], "invalid", call("submit", text="ok")])
+    work, settings = step("a", tool_scope="own"), durable(driver, tools=tools, run_id=run_id)
+    await run(work, config=settings.replace(max_reasks=0, max_model_rounds=2))
+    assert (await execute(work, config=settings), paid) == (Draft(text="ok"), [1])

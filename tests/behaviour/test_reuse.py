@@ -3,7 +3,7 @@ import itertools
 import pytest
 from stage import AGENT, Blocks, Draft, Score, Tools, flow, step
 
-from crewmaster import Operation, execute, tool
+from crewmaster import Operation, ToolContext, execute, tool
 from crewmaster.testing import ScriptedDriver
 
 
@@ -85,3 +85,19 @@ async def test_equal_items_stay_separate_samples(durable):
     first = await execute(roll, inputs=[["a", "a"]], config=durable(driver, reuse=True))
     second = await execute(roll, inputs=[["b", "a", "a"]], config=durable(driver, reuse=True))
     assert (sorted(first), second) == ([0, 1], [2, *first])
+
+
+async def test_a_function_changes_with_the_constants_that_it_closes_over(durable):
+    def scaling(factor):
+        return Operation("f", int, function=lambda: 10 * factor, reusable=True)
+
+    assert [await execute(scaling(n), config=durable(None, reuse=True)) for n in (1, 2)] == [10, 20]
+
+
+async def test_an_answer_from_a_tool_that_reads_labels_stays_with_those_labels(rebuild):
+    def whoami(context: ToolContext) -> str:
+        return context.labels["user"]
+
+    work, tools = step("tag", str, tool_scope="own"), Tools(own=[tool(whoami, idempotent=True)])
+    asked = [await rebuild(work, tools=tools, labels={"user": user}) for user in "aab"]
+    assert asked == [["tag"], [], ["tag"]]

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import threading
 
 import pytest
@@ -140,3 +141,15 @@ async def test_what_a_provider_wants_back_returns_unchanged(config):
     asked, answered = driver.requests[1].conversation_history
     assert asked.provider_data == signed
     assert asked.tool_calls[0].id == answered.tool_call_id != ""
+
+
+async def test_what_a_partial_binds_is_out_of_the_models_reach(config):
+    def read(query: str, tenant: str) -> str:
+        return f"{query} of {tenant}"
+
+    bound = tool(functools.partial(read, tenant="ours"))
+    results = await results_of(
+        config, [bound], call("read", query="q"), call("read", query="q", tenant="x")
+    )
+    assert "ours" not in str(bound.input_schema)
+    assert (results[0], results[1][:24]) == ("q of ours", "Error: invalid arguments")

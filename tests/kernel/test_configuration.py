@@ -1,7 +1,7 @@
 import pytest
-from stage import Blocks, flow, step
+from stage import Blocks, Brief, flow, step
 
-from crewmaster import ConfigurationError, ExecutionConfig, execute, resolve_plan
+from crewmaster import ConfigurationError, ContextStore, ExecutionConfig, execute, resolve_plan
 from crewmaster.execution.memory_journal import MemoryJournal
 from crewmaster.testing import ScriptedDriver
 
@@ -89,3 +89,14 @@ async def test_a_key_is_in_no_repr_and_no_record(read):
 def test_a_setting_that_code_changed_is_not_blamed_on_the_file(read):
     with pytest.raises(ConfigurationError, match=r"^No driver named 'opnai'"):
         resolve_plan(step("a"), config=read("runtime: local").replace(runtime="opnai:m"))
+
+
+async def test_a_key_in_hints_or_in_the_store_is_not_stored(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", key := "sk-9876543210")
+    config = ExecutionConfig(journal=MemoryJournal(), run_id="r", runtime_hints={"auth": [key]})
+    driver = ScriptedDriver(["ok"])
+    await execute(
+        step("a", str), ContextStore().register(Brief, Brief(topic=key)), driver, config=config
+    )
+    assert driver.requests[0].runtime_hints == {"auth": [key]}
+    assert key not in repr(await config.journal.records("r"))

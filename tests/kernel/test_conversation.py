@@ -1,9 +1,18 @@
 import json
 
 import pytest
-from stage import Blocks, Score
+from stage import Blocks, Score, Tools, call, using
 
-from crewmaster import AgentConfig, ConfigurationError, PlanBuildError, RuntimeResponse
+from crewmaster import (
+    AgentConfig,
+    ConfigurationError,
+    ExecutionConfig,
+    PlanBuildError,
+    RunChangedError,
+    RunPaused,
+    RuntimeResponse,
+    tool,
+)
 from crewmaster.conversation.channel import (
     ChannelAgentMessage,
     ChannelDelta,
@@ -16,6 +25,7 @@ from crewmaster.conversation.dialogue import (
     DialogueComplete,
     dialogue,
 )
+from crewmaster.execution.memory_journal import MemoryJournal
 from crewmaster.testing import ScriptedDriver
 
 GUIDE = AgentConfig("guide", ["blocks://guide"])
@@ -112,3 +122,30 @@ async def test_a_mistake_in_the_last_agent_costs_no_call():
     with pytest.raises(PlanBuildError, match="blocks://guide"):
         await post(driver, "Hi", ["design", "guide"], [*TEAM, GUIDE])
     assert not driver.requests
+
+
+async def test_a_channels_pause_is_answered_and_nobody_speaks_twice():
+    said = {"speak": True, "message": "Done."}
+    driver = ScriptedDriver({"design": said, "legal": using(call("pay"), then=said)})
+    tools = Tools(own=[tool(lambda: 1, name="pay", needs_approval=True)])
+    team = [TEAM[0], AgentConfig("legal", default_tool_scope="own")]
+    config = ExecutionConfig(journal=MemoryJournal(), tools=tools)
+    with pytest.raises(RunPaused) as caught:
+        await post(driver, "Go.", team, team, config=config)
+    config = config.replace(
+        run_id=caught.value.run_id, answers={caught.value.interrupts[0].id: True}
+    )
+    assert [each.content for each in await post(driver, "Go.", team, team, config=config)] == [
+        "Done."
+    ] * 2
+    assert len(driver.requests) == 3
+
+
+async def test_another_message_under_a_used_run_id_is_refused():
+    driver, config = (
+        ScriptedDriver([says("Paris.")]),
+        ExecutionConfig(journal=MemoryJournal(), run_id="r"),
+    )
+    await talk(driver, "France?", config=config)
+    with pytest.raises(RunChangedError, match="another message"):
+        await talk(driver, "Italy?", config=config)

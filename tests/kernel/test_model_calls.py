@@ -6,6 +6,8 @@ import pytest
 from stage import Score, flow, step
 
 from crewmaster import (
+    Budget,
+    BudgetExceededError,
     ContractViolationError,
     DriverError,
     ExecutionConfig,
@@ -150,3 +152,15 @@ async def test_a_key_from_the_environment_never_reaches_an_error(monkeypatch):
     with pytest.raises(ModelCallError) as caught:
         await ask(ScriptedDriver([RuntimeError("bad key sk-very-secret-value")]))
     assert "very-secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("limit", [RateLimit(concurrency=1), RateLimit(requests_per_minute=60)])
+def test_a_call_that_waited_at_a_rate_limit_is_held_to_the_budget(simulate, limit):
+    async def reply(request):
+        await asyncio.sleep(0.1)
+        return RuntimeResponse("ok", token_usage=TokenUsage(900, 100))
+
+    driver, pipeline = ScriptedDriver(reply), flow(*(step(f"s{n}", str) for n in range(9)))
+    with pytest.raises(BudgetExceededError):
+        simulate(ask(driver, pipeline, budget=Budget(tokens=2000), rate_limits={"*": limit}))
+    assert len(driver.requests) == 2

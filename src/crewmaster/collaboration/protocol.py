@@ -74,16 +74,29 @@ class CollaborationContext(Protocol[T_co]):
 
     @overload
     async def ask(
-        self, agent: AgentConfig, task: str, produces: type[Answer], *, key: str = ""
+        self,
+        agent: AgentConfig,
+        task: str,
+        produces: type[Answer],
+        *,
+        key: str = "",
+        checked: bool = True,
     ) -> Answer: ...
     @overload
-    async def ask(self, agent: AgentConfig, task: str, produces: Any, *, key: str = "") -> Any: ...
-    async def ask(self, agent: AgentConfig, task: str, produces: Any, *, key: str = "") -> Any:
+    async def ask(
+        self, agent: AgentConfig, task: str, produces: Any, *, key: str = "", checked: bool = True
+    ) -> Any: ...
+    async def ask(
+        self, agent: AgentConfig, task: str, produces: Any, *, key: str = "", checked: bool = True
+    ) -> Any:
         """One ordinary turn: the agent's identity, the operation's own prompt, and then `task`.
 
         `task` is text, never a template. `key` tells this turn from the agent's others, such as
         ``"round-2"``. Turns may run concurrently, through `asyncio.gather`. Raises `TurnError`
         if the agent gives no usable answer; no other error may be swallowed.
+
+        An answer of the operation's own type must pass its checks. For one that is no candidate
+        for the result, such as a note in plain text, set `checked` to False.
         """
         ...
 

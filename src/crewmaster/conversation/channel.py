@@ -3,9 +3,9 @@
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 
 from crewmaster._definition import Definition
 from crewmaster._names import did_you_mean
@@ -13,9 +13,10 @@ from crewmaster._values import readable
 from crewmaster.agents.agent import AgentConfig
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.conversation.exchange import Typing, chunks_then_outcome, exchange_order
-from crewmaster.errors import ConfigurationError
+from crewmaster.errors import ConfigurationError, InvalidAnswerError, RunPaused
 from crewmaster.execution.config import ExecutionConfig
-from crewmaster.runner.lifecycle import Order
+from crewmaster.operations.sources import DEFAULT_CONFIG
+from crewmaster.runner.lifecycle import Order, load_services, new_run_id
 from crewmaster.runner.prompt import Exchange
 from crewmaster.runner.results import output_of
 from crewmaster.runner.site import current_caller
@@ -46,7 +47,7 @@ class Choice(BaseModel):
 
 
 class Reply(BaseModel):
-    message: str = Field(min_length=1)
+    message: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 async def channel_dispatch(
@@ -69,6 +70,9 @@ async def channel_dispatch(
     before each message.
     """
     members = _members(agent_order, agents)
+    config = config or DEFAULT_CONFIG
+    run_id = config.run_id or new_run_id()
+    configs = await _one_run_each(config, run_id, len(members))
     posts = [{"from": "the person", "message": message}]
 
     def order_of(position: int) -> Order:
@@ -84,7 +88,7 @@ async def channel_dispatch(
             runtime=runtime,
             blocks=block_store,
             tools=tool_registry,
-            config=_for_position(config, position),
+            config=configs[position],
         )
 
     if current_caller() is None:  # so that a mistake in the last agent costs no call
@@ -94,6 +98,8 @@ async def channel_dispatch(
         typing = Typing()
         async with aclosing(chunks_then_outcome(order_of(position), stream=stream)) as events:
             async for event in events:
+                if isinstance(event, tuple) and event[0].status == "paused":
+                    raise RunPaused(run_id, event[0].interrupts)
                 if isinstance(event, tuple):
                     reply = output_of(event[0], event[1].root)
                 elif getattr(event.output, "speak", True) and (more := typing.follow(event)):
@@ -117,8 +123,15 @@ def _members(
     return [(each, known[each]) if isinstance(each, str) else (each.name, each) for each in order]
 
 
-def _for_position(config: ExecutionConfig | None, position: int) -> ExecutionConfig | None:
-    """Each agent's turn is a run of its own."""
-    if config is None or config.run_id is None:
-        return config
-    return config.replace(run_id=f"{config.run_id}.{position}")
+async def _one_run_each(config: ExecutionConfig, run_id: str, count: int) -> list[ExecutionConfig]:
+    """Each agent's turn is a run of its own, which gets the answers that it asked for."""
+    if config.journal is None or current_caller():
+        return [config] * count
+    journal, *_ = await load_services(config.model_copy(update={"engine": None}))
+    left, configs = dict(config.answers), []
+    for own_id in (f"{run_id}.{position}" for position in range(count)):
+        answers = {key: left.pop(key) for key in [*left] if await journal.records(own_id, key)}
+        configs.append(config.replace(run_id=own_id, answers=answers))
+    if left:
+        raise InvalidAnswerError(f"Run {run_id} has no interrupt '{next(iter(left))}'.")
+    return configs

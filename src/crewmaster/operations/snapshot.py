@@ -10,13 +10,14 @@ import pathlib
 import sys
 import uuid
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
 
 from crewmaster._names import type_name
+from crewmaster._secrets import secrets_now
 from crewmaster._values import adapter, digest, dump, is_record, load, well_formed
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.agents.prompts.block import PromptBlock
@@ -48,12 +49,13 @@ def take_snapshot(
     cfg: Mapping[str, Any],
     blocks: Mapping[str, PromptBlock | None],
 ) -> dict[str, Any]:
+    secrets = secrets_now()
     return {
         "format": FORMAT,
-        "data": _frozen({_name(kind): value for kind, value in store.data.items()}),
+        "data": _frozen({_name(kind): value for kind, value in store.data.items()}, secrets),
         "given": sorted(map(_name, given)),
-        "projections": _frozen(projections),
-        "cfg": _frozen(cfg),
+        "projections": _frozen(projections, secrets),
+        "cfg": _frozen(cfg, secrets),
         "cfg_keys": list(cfg),
         "blocks": {uri: block and block.model_dump(mode="json") for uri, block in blocks.items()},
         "operations": {node.path: _describe(node) for node in nodes},
@@ -63,11 +65,12 @@ def take_snapshot(
 class Restored:
     """What a stored snapshot says, in terms of today's types."""
 
-    def __init__(self, snapshot: Mapping[str, Any], kinds: Iterable[Any]) -> None:
+    def __init__(self, snapshot: Mapping[str, Any], kinds: Collection[Any]) -> None:
         if snapshot.get("format") != FORMAT:
             raise JournalError("The run was stored by a newer CrewMaster. Upgrade to resume it.")
         self._snapshot = snapshot
         self._kinds = {_name(kind).rpartition(":")[2]: kind for kind in kinds}
+        self._kinds |= {_name(kind): kind for kind in kinds}
         self.blocks = {uri: b and PromptBlock(**b) for uri, b in snapshot["blocks"].items()}
         self.projections = self._thawed(snapshot["projections"])
         self.given = {kind for name in snapshot["given"] if (kind := self._kind(name))}
@@ -78,6 +81,8 @@ class Restored:
             if kind := self._kind(name):
                 stored.register(kind, value)
                 if kind in live.data and live.data[kind] != value:
+                    if hasattr(value, "refuse_another"):
+                        value.refuse_another(live.data[kind])
                     logger.warning("The run resumes with the %s it began with.", type_name(kind))
         return live | stored
 
@@ -132,7 +137,7 @@ class Restored:
     def _kind(self, name: str) -> Any:
         """A type by name. Nothing is imported: stored text must not choose code to run."""
         module, _, qualified = name.rpartition(":")
-        if known := self._kinds.get(qualified) or _local_classes.get(name):
+        if known := self._kinds.get(name) or self._kinds.get(qualified) or _local_classes.get(name):
             return known
         found = reduce(
             lambda o, a: getattr(o, a, None), qualified.split("."), sys.modules.get(module)
@@ -149,13 +154,21 @@ def _name(kind: Any) -> str:
     return f"{kind.__module__}:{kind.__qualname__}" if isinstance(kind, type) else type_name(kind)
 
 
-def _frozen(values: Mapping[str, Any]) -> dict[str, Any]:
+def is_storable(value: Any) -> bool:
+    return bool(_frozen({"value": value}, ()))
+
+
+def _frozen(values: Mapping[str, Any], secrets: Collection[str]) -> dict[str, Any]:
     entries = {}
     for name, value in values.items():
         try:
-            entries[name] = _freeze(value)
+            data = _freeze(value)
         except (_Unstorable, ValueError, TypeError, PydanticUserError, RecursionError):
             logger.debug("%s is not stored: it has no faithful JSON form.", name)
+            continue
+        text = str(data) if secrets else ""
+        if not any(secret in text for secret in secrets):
+            entries[name] = data
     return entries
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from crewmaster._loops import in_thread, settle
 from crewmaster._names import did_you_mean
+from crewmaster._secrets import redact_data
 from crewmaster.errors import (
     ConfigurationError,
     ExecutionError,
@@ -26,8 +27,8 @@ from crewmaster.execution.runtime import TokenUsage
 from crewmaster.operations.plans import ExecutionPlan, compile_plan, with_inputs
 from crewmaster.operations.sources import Sources
 from crewmaster.plugins.loading import as_plugin, is_loaded, verify
-from crewmaster.runner.model_call import runtimes_of
 from crewmaster.runner.results import RunResult
+from crewmaster.runner.runtimes import runtimes_of
 from crewmaster.runner.scheduler import Scheduler, Step
 from crewmaster.runner.seam import Seam, describe_failure
 from crewmaster.runner.session import Session
@@ -71,13 +72,13 @@ class Order:
 async def conduct(order: Order) -> tuple[RunResult[Any], ExecutionPlan[Any]]:
     """Mistakes of the author are raised; how the run itself went is in the result."""
     config = order.sources.config
-    run_id = config.run_id or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(5)}"
+    run_id = config.run_id or new_run_id()
     journal, engine, *observers = await load_services(config)
     if journal is None:
         _refuse_without_journal(config)
         plan = await order.compiled(None)
         return await _in_process(plan, Seam(run_id, config, observers=observers), order), plan
-    snapshot = snapshot_in(await journal.records(run_id, SNAPSHOT)) if config.run_id else None
+    snapshot = await _stored_snapshot(journal, config)
     if config.answers and snapshot is None:
         raise InvalidAnswerError(f"The journal has no run {run_id}. Set the paused run's run_id.")
     plan = await order.compiled(snapshot)
@@ -154,6 +155,10 @@ async def load_services(config: ExecutionConfig) -> list[Any]:
     return load() if all(is_loaded(*each) for each in settings) else await in_thread(load)
 
 
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(5)}"
+
+
 def snapshot_in(records: Sequence[Record], path: str = SNAPSHOT) -> Mapping[str, Any] | None:
     return next((r.data for r in records if r.kind == "snapshot" and r.path == path), None)
 
@@ -170,6 +175,14 @@ def mark_end(seam: Seam, name: str, result: RunResult[Any], began: float) -> Non
     seam.withdraw(result.errors)
     status = statuses.get(result.status, result.status)
     seam.note(Record("run", "", status, name=name, started=began, ended=time.time(), data=data))
+
+
+async def _stored_snapshot(journal: Journal, config: ExecutionConfig) -> Mapping[str, Any] | None:
+    """Another scope's run is not looked into. Claiming it will fail."""
+    run = await journal.get_run(config.run_id) if config.run_id else None
+    if run is None or run.scope != config.scope:
+        return None
+    return snapshot_in(await journal.records(run.run_id, SNAPSHOT))
 
 
 async def _claim(journal: Journal, run_id: str, name: str, config: ExecutionConfig) -> list[Record]:
@@ -202,6 +215,7 @@ async def _in_process(plan: ExecutionPlan[Any], seam: Seam, order: Order) -> Run
 
 def _mark_start(seam: Seam, plan: ExecutionPlan[Any]) -> None:
     settings = seam.config.model_dump(mode="json", include=set(RUN_SETTINGS), fallback=repr)
+    settings["runtime_hints"] = redact_data(settings["runtime_hints"])
     seam.mark("run", "", "started", name=plan.root.name, data={"settings": settings})
 
 

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import random
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
+from crewmaster._secrets import redact_data
 from crewmaster._values import digest, dump, plain, well_formed
 from crewmaster.errors import (
     ConfigurationError,
@@ -25,56 +25,17 @@ from crewmaster.execution.runtime import (
     TokenUsage,
 )
 from crewmaster.operations.nodes import Role
-from crewmaster.plugins.loading import as_plugin
 from crewmaster.runner.ledger import Spending
 from crewmaster.runner.output import PartialOutput
+from crewmaster.runner.runtimes import Runtime, runtimes_of
 from crewmaster.runner.seam import Effect
 from crewmaster.runner.site import Site
 from crewmaster.runner.throttle import NO_LIMIT, throttle_for
 
 logger = logging.getLogger("crewmaster")
 
-T = TypeVar("T")
 LONGEST_WAIT = 120.0
 """A provider that asks for a longer pause is treated as down, so that a fallback gets its turn."""
-
-
-@dataclass(slots=True)
-class Runtime:
-    driver: RuntimeDriver
-    model: str
-    is_fallback: bool
-
-    @property
-    def label(self) -> str:
-        return self.model or type(self.driver).__name__
-
-    @property
-    def endpoint(self) -> str:
-        return str(getattr(self.driver, "endpoint", None) or type(self.driver).__qualname__)
-
-    def details(self) -> dict[str, str]:
-        return {
-            "model": self.label,
-            "endpoint": self.endpoint,
-            "driver": type(self.driver).__name__,
-        }
-
-    def entry(self, table: Mapping[str, T]) -> T | None:
-        """Its price or rate limit. A key may also be written ``driver:model``."""
-        if not table:
-            return None
-        by_model = {key.partition(":")[2]: value for key, value in table.items() if ":" in key}
-        return table.get(self.model) or by_model.get(self.model) or table.get("*")
-
-
-def runtimes_of(role: Role) -> list[Runtime]:
-    runtimes = []
-    for index, setting in enumerate(role.runtimes):
-        driver = setting if hasattr(setting, "execute") else as_plugin("drivers", setting)
-        model = (index == 0 and role.hints.get("model")) or getattr(driver, "model", None) or ""
-        runtimes.append(Runtime(driver, str(model), index > 0))
-    return runtimes
 
 
 async def call_model(
@@ -93,7 +54,9 @@ async def call_model(
     )
     if site.seam.recording:
         tools = [tool.name for tool in request.tools]
-        effect.details.update(agent=role.agent.name, hints=plain(role.hints), tools=tools)
+        effect.details.update(
+            agent=role.agent.name, hints=redact_data(plain(role.hints)), tools=tools
+        )
         effect.details.update(runtimes[0].details(), problems=list(problems))
     try:
         response = await site.seam.perform(
@@ -118,16 +81,16 @@ class _Call:
     ) -> None:
         self._site, self._request, self._runtimes = site, request, runtimes
         self._agent, self._details = role.agent.name, effect.details
-        self._text_was_sent = False
+        self._text_was_sent = self._is_counted = False
 
     async def make(self) -> RuntimeResponse:
         seam = self._site.seam
         async with seam.calls_in_flight:
-            await seam.ledger.change(Spending(calls=1), if_within_budget=True)
             try:
                 runtime, response = await self._first_success()
             except Exception:
-                await seam.ledger.change(Spending(calls=-1))
+                if self._is_counted:
+                    await seam.ledger.change(Spending(calls=-1))
                 raise
             response, charge = self._settled(runtime, response)
             seam.ledger.usages.append(response.token_usage)
@@ -160,10 +123,13 @@ class _Call:
         throttle = throttle_for(runtime.driver, runtime.model)
         limit = runtime.entry(self._site.seam.config.rate_limits) or NO_LIMIT
         estimate = _estimated_input(request) if limit.tokens_per_minute else 0
+        if limit is not NO_LIMIT and not self._is_counted:  # rather than wait to be refused
+            await self._site.seam.ledger.change(Spending(), if_within_budget=True)
         retries = 0
         while True:
             await throttle.enter(limit, estimate)
             try:
+                await self._count()
                 response = await self._once(runtime.driver, request)
                 throttle.correct(limit, estimate, response.token_usage.total_tokens or estimate)
                 return response
@@ -182,6 +148,12 @@ class _Call:
             retries += 1
             await self._note_retry(runtime, failure, wait)
             await asyncio.sleep(wait)
+
+    async def _count(self) -> None:
+        """Only after any wait, during which other calls may have spent the budget."""
+        if not self._is_counted:
+            await self._site.seam.ledger.change(Spending(calls=1), if_within_budget=True)
+            self._is_counted = True
 
     async def _once(self, driver: RuntimeDriver, request: RuntimeRequest) -> RuntimeResponse:
         seconds = self._site.config.timeout

@@ -35,7 +35,8 @@ async def join(caller: Caller, order: Order) -> tuple[RunResult[Any], ExecutionP
         raise asyncio.CancelledError
     # The path rests on what is asked, not on who asks first, so concurrent calls replay alike.
     sources = order.sources
-    fingerprint = digest(_outline(sources.operation), plain([*sources.inputs.values()]))[:8]
+    own = [*(sources.context.data.values() if sources.context else ()), *sources.config.cfg.items()]
+    fingerprint = digest(_outline(sources.operation), plain([*sources.inputs.values(), *own]))[:8]
     caller.calls[fingerprint] += 1
     name, count = sources.operation.name, caller.calls[fingerprint]
     path = f"{caller.path}/{name}~{fingerprint}{f'.{count}' if count > 1 else ''}"

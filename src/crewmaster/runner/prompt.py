@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from crewmaster._definition import Definition
 from crewmaster._values import is_record, readable, well_formed
 from crewmaster.agents.prompts.rendering import Rendered, joined, render
+from crewmaster.errors import RunChangedError
 from crewmaster.execution.runtime import Attachment, Message
 from crewmaster.operations.nodes import Binding, Role
 from crewmaster.runner.site import Site
@@ -22,6 +23,11 @@ class Exchange(Definition):
     history: tuple[Message, ...] = ()
     message: str = ""
     attachments: tuple[Attachment, ...] = ()
+
+    def refuse_another(self, other: "Exchange") -> None:
+        """A resumed run keeps its inputs. Here that would answer a message that was not asked."""
+        if (self.message, self.history) != (other.message, other.history):
+            raise RunChangedError("That run_id is another message's. Give each message its own.")
 
 
 _HOLD_NO_ATTACHMENT = {str, int, float, bool, type(None), Exchange}

@@ -1,16 +1,22 @@
 """Finds an earlier result of the very same work, and says why if there is none."""
 
+import dis
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from enum import Enum
+from functools import lru_cache
+from types import CellType, CodeType
 from typing import Any
 
 from crewmaster._values import digest, plain
 from crewmaster.errors import ExecutionError
 from crewmaster.operations.overrides import addresses
+from crewmaster.operations.snapshot import is_storable
 from crewmaster.runner.seam import Effect
 from crewmaster.runner.site import Site
 
+_FIXED = (str, int, float, bytes, tuple, frozenset, Enum)
 _INDEX = re.compile(r"\[\d+\]")
 
 
@@ -38,10 +44,18 @@ class Memo:
         self.slot = digest(site.seam.config.scope, step.slot, path.removeprefix(step.path))
         self.key = digest(self._parts)
 
+    def require_exact_inputs(self) -> None:
+        """A function may read what a digest leaves out, such as a secret or an array's middle."""
+        site, resources = self._site, self._site.plan.store.resources
+        own = (each for each in site.step.node.inputs if each.type not in resources)
+        given = [site.value(b) for b in own if b.origin != "input" or b.type in site.plan.store]
+        if not all(map(is_storable, given)):
+            self._obstacle = self._obstacle or "one of its inputs has no exact JSON form"
+
     def record_fields(self, answer: Any, **data: Any) -> dict[str, Any]:
         """What makes a record findable by `recall`."""
         if self._obstacle:
-            return {"data": data}
+            return {"data": {**data, "answer": answer}}
         data = {**data, "answer": answer, "parts": self._parts}
         return {"slot": self.slot, "key": self.key, "data": data}
 
@@ -88,11 +102,27 @@ class Memo:
 
 
 def code_of(function: Callable[..., Any]) -> Any:
-    """What tells one version of a function from the next."""
+    """What tells one version of a function from the next: its source, and its fixed values."""
     inner = getattr(function, "func", function)
     bound = plain([getattr(function, "args", ()), getattr(function, "keywords", {})])
+    code = getattr(inner, "__code__", None) or getattr(type(inner).__call__, "__code__", None)
+    if code is None:
+        return None, bound
+    source, assigned = _read(code)
+    cells = dict(zip(code.co_freevars, getattr(inner, "__closure__", None) or (), strict=False))
+    fixed = [
+        (name, cell.cell_contents)
+        for name, cell in cells.items()
+        if name not in assigned and cell != CellType() and isinstance(cell.cell_contents, _FIXED)
+    ]
+    return (source, bound, plain(fixed)) if fixed else (source, bound)
+
+
+@lru_cache(maxsize=1024)
+def _read(code: CodeType) -> tuple[Any, set[str]]:
+    """Its source, and the names of enclosing scopes that it changes."""
+    assigned = {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
     try:
-        return inspect.getsource(inner), bound
-    except (OSError, TypeError):
-        code = getattr(inner, "__code__", None)
-        return code and (code.co_code.hex(), plain(code.co_consts), code.co_names), bound
+        return inspect.getsource(code), assigned
+    except OSError:
+        return (code.co_code.hex(), plain(code.co_consts), code.co_names), assigned

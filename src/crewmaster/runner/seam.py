@@ -24,7 +24,8 @@ from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Journal, Record, RecordKind, RecordStatus
 from crewmaster.execution.observer import Observer, notify
-from crewmaster.execution.records import latest, open_interrupts
+from crewmaster.execution.records import open_interrupts
+from crewmaster.runner.history import History
 from crewmaster.runner.ledger import Ledger
 
 logger = logging.getLogger("crewmaster")
@@ -71,7 +72,7 @@ class Seam:
         self.recording = journal is not None or bool(observers)
         self.previewing = False
         """Set to learn what would run: no model, tool or function is called, and nothing stored."""
-        self._stored = latest(stored)
+        self._history = History(stored)
         self._observers = observers
         self._context = contextvars.copy_context() if observers else None
         self._notes: list[Record] = []
@@ -80,15 +81,14 @@ class Seam:
 
     def stored(self, kind: RecordKind, path: str) -> Record | None:
         """What an earlier pass over this run left at a path."""
-        return self._stored.get((kind, path))
+        return self._history.get(kind, path)
 
     async def perform(self, effect: Effect, action: Callable[[], Awaitable[T]]) -> T:
         logger.debug("%s: %s", self.run_id, effect.path)
         if not self.recording:
             return await action()
         key = digest(effect.asked()) if effect.asked else ""
-        earlier = self._stored.get((effect.kind, effect.path))
-        if earlier and (earlier.status == "done" or earlier.data.get("lasting")):
+        if (earlier := self.stored(effect.kind, effect.path)) and self._binds(earlier, key):
             return self._replay(effect, key, earlier)  # type: ignore[no-any-return]
         start = Record(effect.kind, effect.path, "started", effect.parent, effect.name, time.time())
         start = replace(start, key=key, data=dict(effect.details))
@@ -128,7 +128,9 @@ class Seam:
         for key, answer in answers.items():
             asked, before = self.stored("interrupt", key), self.stored("answer", key)
             if asked is None:
-                waiting = ", ".join(each.id for each in open_interrupts(self._stored.values()))
+                waiting = ", ".join(
+                    each.id for each in open_interrupts(self._history.records.values())
+                )
                 raise InvalidAnswerError(
                     f"Run {self.run_id} has no interrupt '{key}'. Open ones: {waiting or 'none'}."
                 )
@@ -138,7 +140,7 @@ class Seam:
             if not before:
                 accepted.append(Record("answer", key, "done", started=time.time(), data=decision))
         if accepted:
-            self._stored.update({("answer", record.path): record for record in accepted})
+            self._history.records.update({("answer", record.path): record for record in accepted})
             await self.write(*accepted)
 
     def mark(
@@ -151,7 +153,7 @@ class Seam:
         **fields: Any,
     ) -> None:
         """Note that a run, an operation or a turn started or ended, with the time that it took."""
-        earlier = self._stored.get((kind, path))
+        earlier = self.stored(kind, path)
         if earlier and earlier.status in ("done", "skipped") and kind != "run":
             keep = False  # a replay must not overwrite the real timings
         now, running = time.time(), (kind, path) in self._began
@@ -188,16 +190,22 @@ class Seam:
             self._writes.discard(task)
 
     def withdraw(self, errors: Iterable[BaseException]) -> None:
-        """Void the model calls that the run failed on, so that resuming makes them anew."""
+        """Void the effects that the run failed on, so that resuming performs them anew."""
         for error in errors if self.journal is not None else ():
             for path in blamed_effects(error):
-                self._notes.append(Record("model", path, "void", started=time.time()))
+                kind: Any = path.rpartition("#")[2].partition(".")[0]
+                self._notes.append(Record(kind, path, "void", started=time.time()))
 
     async def drain(self) -> list[Record]:
         """Wait for writes in flight, and hand over the notes that are still unwritten."""
         await settle(list(self._writes))
         notes, self._notes = self._notes, []
         return notes
+
+    def _binds(self, earlier: Record, key: str) -> bool:
+        if earlier.status != "done":
+            return bool(earlier.data.get("lasting")) and self._history.failure_stands(earlier)
+        return earlier.kind != "check" or earlier.key == key  # a new answer gets a new verdict
 
     def _replay(self, effect: Effect, key: str, earlier: Record) -> Any:
         if key != earlier.key:

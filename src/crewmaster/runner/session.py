@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from crewmaster._names import type_name
-from crewmaster._values import adapter, dump, load, plain
+from crewmaster._values import adapter, dump, is_same, load, plain
 from crewmaster.collaboration.protocol import CollaborationResult
 from crewmaster.errors import ExecutionError, RunChangedError
 from crewmaster.execution.config import ExecutionConfig
@@ -91,8 +91,12 @@ class Session:
         return value
 
     async def verify(self, step: Step, value: Any) -> None:
-        if problems := await self.site(step).broken_rules(value, f"{step.path}#check", step.path):
-            raise ExecutionError(f"Its result fails its checks: {'; '.join(problems)}")
+        site, path = self.site(step), f"{step.path}#check"
+        if problems := await site.broken_rules(value, path, step.path):
+            error = ExecutionError(f"Its result fails its checks: {'; '.join(problems)}")
+            error.effects = tuple(site.check_paths(path))
+            error.effects += (f"{step.path}#function",) if step.node.function else ()
+            raise error
 
     async def report(self, step: Step, status: RecordStatus, outcome: Any = None) -> None:
         if not (self._channels or self._seam.recording):
@@ -136,6 +140,7 @@ class Session:
         if seam.journal is not None and (step.node.operation.reusable or seam.previewing):
             parts = {"code": code_of(bound.function), "schema": schema_digest(produces)}
             memo = Memo(site, effect.path, parts, "it is a function, and not marked reusable")
+            memo.require_exact_inputs()
         if memo and (earlier := await memo.recall()):
             value = _restored(earlier[0], produces)
             if not await site.broken_rules(value, f"{step.path}#check.reused", step.path):
@@ -167,14 +172,14 @@ def storable(value: Any, produces: Any) -> Any:
     try:
         data = dump(value, produces)
         restored = load(data, produces)
-        if restored == value or (dump(restored, produces) == data and "*" * 10 not in str(data)):
+        if is_same(restored, value):
             return data
-        cause = "it changes when it is written and read back, as a SecretStr does"
+        cause = "it reads back as something else, as a subclass, a SecretStr or an untyped dict may"
     except (ValidationError, PydanticSerializationError, ValueError) as error:
         cause = str(error).splitlines()[0]
     raise ExecutionError(
-        f"Its {type_name(produces)} cannot be stored as JSON: {cause}. Return plain data, and "
-        "share live objects through ContextStore.provide."
+        f"Its {type_name(produces)} cannot be stored as JSON: {cause}. Declare its exact type, "
+        "and share live objects through ContextStore.provide."
     )
 
 

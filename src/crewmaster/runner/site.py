@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from crewmaster._loops import call, stop
-from crewmaster._values import digest
+from crewmaster._values import digest, plain
 from crewmaster.errors import BudgetExceededError, CrewMasterError, RunPaused
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.runtime import ChunkKind, RuntimeStreamChunk, TokenUsage
@@ -79,13 +79,19 @@ class Site:
         args, kwargs = split_arguments(bound.parameters, values)
         return await self.call(path, bound.function, [*map(private_copy, leading), *args], kwargs)
 
-    async def broken_rules(self, output: Any, path: str, parent: str) -> list[str]:
-        """What the operation's checks have against an output."""
+    async def broken_rules(
+        self, output: Any, path: str, parent: str, text: str | None = None
+    ) -> list[str]:
+        """What the operation's checks have against an output, which was read from `text`."""
         problems: list[str] = []
-        for index, check in enumerate(self.step.node.checks):
-            effect = Effect("check", f"{path}.{index}", parent, function_name(check.function))
+        for check, own_path in zip(self.step.node.checks, self.check_paths(path), strict=True):
+            effect = Effect("check", own_path, parent, function_name(check.function))
+            effect.asked = lambda: plain(output) if text is None else text
             problems += await self.seam.perform(effect, self._checking(check, effect, output))
         return problems
+
+    def check_paths(self, path: str) -> list[str]:
+        return [f"{path}.{index}" for index in range(len(self.step.node.checks))]
 
     def _checking(self, check: Call, effect: Effect, output: Any) -> Callable[[], Any]:
         async def action() -> list[str]:

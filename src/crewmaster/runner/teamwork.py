@@ -59,7 +59,9 @@ class Teamwork:
         variables["deps"] |= values
         return render(site.plan.library.resolve(uri), variables, site.plan.library)
 
-    async def ask(self, agent: AgentConfig, task: str, produces: Any, *, key: str = "") -> Any:
+    async def ask(
+        self, agent: AgentConfig, task: str, produces: Any, *, key: str = "", checked: bool = True
+    ) -> Any:
         if self._halts:
             raise self._halts[0]
         if self._is_over:
@@ -73,7 +75,7 @@ class Teamwork:
         path = f"{self._site.step.path}@{label}{repeat}"
         self._unabsorbed.clear()  # the protocol has gone on, knowing of those failures
         self._transcript.append(Contribution(agent.name, key=key, error="It was cancelled."))
-        turn = self._take(len(self._transcript) - 1, agent, task, produces, path)
+        turn = self._take(len(self._transcript) - 1, agent, task, produces, path, checked)
         self._turns.append(asyncio.create_task(turn))
         return private_copy(await self._turns[-1])
 
@@ -107,12 +109,13 @@ class Teamwork:
             raise ContractViolationError(f"{self._name} did not return a {wanted}.") from error
         if not result.agreed and getattr(self._protocol, "on_no_agreement", "best") == "error":
             raise NoAgreementError(
-                f"{self._name} stopped without agreement ({result.stop_reason}). Allow more "
-                "rounds, or set on_no_agreement='best' to take the leading answer."
+                f"{self._name} stopped without agreement ({result.stop_reason}). Start a run "
+                "with more rounds, or set on_no_agreement='best' to take the leading answer."
             )
         path = self._site.step.path
         if problems := await self._site.broken_rules(output, f"{path}#check", path):
-            output = await self._mend(output, problems)
+            mended = await self._mend(output, problems)
+            return replace(result, output=mended, stop_reason="mended", agreed=False)
         return replace(result, output=output)
 
     async def _mend(self, output: Any, problems: Sequence[str]) -> Any:
@@ -121,14 +124,15 @@ class Teamwork:
         return await self.ask(self._protocol.participants[0], task, self.produces, key="mend")
 
     async def _take(
-        self, index: int, agent: AgentConfig, task: str, produces: Any, path: str
+        self, index: int, agent: AgentConfig, task: str, produces: Any, path: str, checked: bool
     ) -> Any:
         site, entry = self._site, self._transcript[index]
         role = site.step.node.roles[agent]
         extra = Rendered(well_formed(task), getattr(task, "source", self._name))
         try:
             prompt = write_prompt(site, role, [extra])
-            answer = await Turn(site, self._toolbox, role, prompt, produces, path).take()
+            turn = Turn(site, self._toolbox, role, prompt, produces, path, checked=checked)
+            answer = await turn.take()
         except TurnError as error:
             self._transcript[index] = replace(entry, error=error.message)
             self._unabsorbed += error.effects

@@ -75,6 +75,8 @@ def validated(offered: OfferedTool, arguments: dict[str, Any]) -> dict[str, Any]
         problems = schema_errors(arguments, offered.shown.input_schema)
     except ValidationError as error:
         problems = pydantic_errors(error)
+    except Exception as error:  # from a validator
+        problems = [f"{type(error).__name__}: {error}"]
     if problems:
         raise ToolError(f"invalid arguments. {'; '.join(problems)}")
     return arguments

@@ -11,11 +11,12 @@ from crewmaster._values import plain
 from crewmaster.errors import BudgetExceededError, RunPaused, ToolError
 from crewmaster.execution.runtime import Message, ToolCall
 from crewmaster.operations.nodes import Role
+from crewmaster.runner.reuse import code_of
 from crewmaster.runner.seam import Effect
 from crewmaster.runner.site import Site
 from crewmaster.runner.tool_call import ToolResult, ToolRun, arguments_of, failure, validated
 from crewmaster.runner.toolbox import SEARCH, OfferedTool, Toolbox
-from crewmaster.tools.models import ToolSchema
+from crewmaster.tools.models import ToolContext, ToolSchema
 from crewmaster.tools.signature import injected_type
 
 Deliver = Callable[[str, str], Awaitable[ToolResult]]
@@ -53,8 +54,9 @@ class TurnTools:
             for name, offered in self._all.items()
         ]
         lent = (injected_type(p.annotation) for t in self._all.values() for p in t.injected)
-        store = self._site.plan.store
-        return tools, self._searches_left, [plain(store.data.get(kind)) for kind in lent]
+        values = {**self._site.plan.store.data, ToolContext: self._site.config.labels}
+        code = [code_of(t.tool.handler) for t in self._all.values() if t.tool.handler]
+        return tools, self._searches_left, [*(plain(values.get(kind)) for kind in lent), *code]
 
     def obstacle_to_reuse(self) -> str | None:
         for name, offered in self._all.items():

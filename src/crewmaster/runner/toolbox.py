@@ -15,7 +15,7 @@ from crewmaster.execution.schemas import output_json_schema, with_inline_root
 from crewmaster.operations.casting import approval_problem
 from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.tools.models import ToolContext, ToolSchema, ask_person
-from crewmaster.tools.signature import Arguments, Parameter, Signature
+from crewmaster.tools.signature import Arguments, Parameter, Signature, injected_type
 
 REQUEST_CAPABILITY = ToolSchema.model_construct(
     name="request_capability",
@@ -103,7 +103,7 @@ class Toolbox:
         for each in offered.parameters if tool.signature else ():
             unfillable = tool.signature and each.name in tool.signature.opaque and each.required
             if unfillable and each not in offered.injected:
-                kind = type_name(each.annotation)
+                kind = type_name(injected_type(each.annotation))
                 message = (
                     f"No model can fill in '{each.name}' of the tool '{tool.name}', and the "
                     f"ContextStore has no {kind}. Call provide({kind}, resource)."

@@ -1,12 +1,13 @@
 """The one turn: call the model, run its tools, validate, re-ask, and stop at a limit."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json
 
 from crewmaster._names import type_name
-from crewmaster._values import plain
+from crewmaster._values import dump, plain
 from crewmaster.errors import (
     ModelRefusalError,
     OutputTruncatedError,
@@ -17,10 +18,11 @@ from crewmaster.errors import (
 from crewmaster.execution.runtime import Message, RuntimeRequest, RuntimeResponse
 from crewmaster.execution.schemas import output_json_schema
 from crewmaster.operations.nodes import Role
-from crewmaster.runner.model_call import call_model, runtimes_of
+from crewmaster.runner.model_call import call_model
 from crewmaster.runner.output import InvalidOutput, parse_output
 from crewmaster.runner.prompt import Prompt
 from crewmaster.runner.reuse import Memo
+from crewmaster.runner.runtimes import runtimes_of
 from crewmaster.runner.seam import describe_failure
 from crewmaster.runner.site import Site
 from crewmaster.runner.tool_call import ToolResult, failure
@@ -39,15 +41,25 @@ class Turn:
     """One agent answering one prompt. Between its effects it uses no clock, chance or I/O."""
 
     def __init__(
-        self, site: Site, toolbox: Toolbox, role: Role, prompt: Prompt, produces: Any, path: str
+        self,
+        site: Site,
+        toolbox: Toolbox,
+        role: Role,
+        prompt: Prompt,
+        produces: Any,
+        path: str,
+        *,
+        checked: bool = True,
     ) -> None:
+        node = site.step.node
+        self._is_checked = checked and bool(node.checks) and produces == node.operation.produces
         self._site, self._role = site, role
         self._prompt, self._produces, self.path = prompt, produces, path
         self._identity, self._instructions = prompt.texts()
         self._history = list(prompt.history)
         self._tools = TurnTools(site, toolbox, role, produces, path)
         self._reasks_left = site.config.max_reasks
-        self._last_call = ""
+        self._last_effects: list[str] = []
 
     @property
     def messages(self) -> list[Message]:
@@ -91,10 +103,22 @@ class Turn:
             status, details = describe_failure(error)
             seam.mark("turn", self.path, status, data=details, **about)
             raise
+        before = seam.stored("turn", self.path)
+        if before and before.status == "done" and "answer" in before.data:
+            answer.value = parse_output(before.data["answer"], self._produces)
         data = {"output": plain(answer.value), "reused": answer.reused}
-        fields = memo.record_fields(answer.text, **data) if memo else {"data": data}
+        fields = memo.record_fields(self._exact_text(answer), **data) if memo else {"data": data}
         seam.mark("turn", self.path, "done", **about, **fields)
         return answer
+
+    def _exact_text(self, answer: Answer) -> str:
+        """With its defaults, which may be ids or times that the reply would not give again."""
+        if self._produces is not str:
+            with suppress(InvalidOutput, ValueError):
+                text = to_json(dump(answer.value, self._produces)).decode()
+                if parse_output(text, self._produces) == answer.value:
+                    return text
+        return answer.text
 
     async def _converse(self) -> Answer:
         rounds, with_tools, carried = self._site.config.max_model_rounds, True, ""
@@ -128,7 +152,7 @@ class Turn:
         )
 
     async def _ask(self, request: RuntimeRequest, problems: list[str]) -> RuntimeResponse:
-        self._last_call = request.path
+        self._last_effects = [request.path]
         reply = await call_model(self._site, self._role, request, self.path, problems)
         if reply.stop_reason == "length":
             message = "The reply was cut off at the token limit. Raise max_tokens, or ask for less."
@@ -162,11 +186,11 @@ class Turn:
             value = parse_output(text, self._produces)
         except InvalidOutput as invalid:
             return None, invalid.problems, False
-        node = self._site.step.node
-        if not node.checks or self._produces != node.operation.produces:
+        if not self._is_checked:
             return value, [], True
         path = f"{self.path}#check.{label}"
-        return value, await self._site.broken_rules(value, path, self.path), True
+        self._last_effects += self._site.check_paths(path)
+        return value, await self._site.broken_rules(value, path, self.path, text), True
 
     def _spend_reask(
         self, problems: list[str], text: str, *, free: bool = False, possible: bool = True
@@ -195,10 +219,9 @@ class Turn:
         self._history += results
         if answers:
             return answers[min(answers)]
-        for call, result in zip(reply.tool_calls, results, strict=True):
-            if self._tools.purpose(call) == "deliver":
-                self._spend_reask([result.content], str(call.arguments))
-                break
+        # Beside other tools a bad delivery is no failure: that reply could not be withdrawn.
+        if all(self._tools.purpose(call) == "deliver" for call in reply.tool_calls):
+            self._spend_reask([results[0].content], str(reply.tool_calls[0].arguments))
         return None
 
     async def _accept_again(self, text: str) -> Answer | None:
@@ -213,7 +236,9 @@ class Turn:
         parts = {
             "prompt": (self._identity, self._instructions, said),
             "schema": output_json_schema(self._produces),
-            "model": [(each.endpoint, each.model) for each in runtimes_of(self._role)],
+            "model": [
+                (each.endpoint, each.model, *each.options()) for each in runtimes_of(self._role)
+            ],
             "hints": sorted(plain(self._role.hints).items()),
             "tools": self._tools.fingerprint(),
         }
@@ -231,7 +256,7 @@ class Turn:
     def _error(self, kind: type[TurnError], message: str, reply: str = "") -> TurnError:
         shown = reply if len(reply) <= 600 else f"{reply[:400]} ... {reply[-200:]}"
         error = kind(f"{message}\nThe last reply was: {shown}" if reply else message, reply=reply)
-        error.effects = (self._last_call,)
+        error.effects = tuple(self._last_effects)
         return error
 
 

@@ -50,6 +50,7 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
         )
         for each in signature.parameters.values()
         if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        and each.name not in getattr(function, "keywords", ())  # what a partial has settled
     ]
 
 

@@ -53,6 +53,7 @@ def classified(endpoint: str) -> Iterator[None]:
 def _refused(endpoint: str, body: Any, status: int, headers: Mapping[str, str]) -> DriverError:
     error = body.get("error", body) if isinstance(body, dict) else body
     details = error if isinstance(error, dict) else {"message": error}
+    shown = f" (status {status})" if status >= 400 else ""
     if status < 400:
         status = _STATUS_OF_TYPE.get(str(details.get("type")), 500)
     message = f"The call to {endpoint} failed: {str(details.get('message') or error)[:2000]}"
@@ -61,7 +62,7 @@ def _refused(endpoint: str, body: Any, status: int, headers: Mapping[str, str]) 
     advice = " Check ANTHROPIC_API_KEY, or api_key=." if status == 401 else ""
     retryable = status >= 500 or status in (408, 409, 429)
     wait = _seconds_to_wait(headers.get("retry-after", ""))
-    return DriverError(f"{message} (status {status}).{advice}", retryable, wait, status=status)
+    return DriverError(f"{message}{shown}.{advice}", retryable, wait, status=status)
 
 
 def _seconds_to_wait(header: str) -> float | None:

@@ -1,11 +1,10 @@
 """Posts through the SDK, whose clients know each cloud's paths, signing and stream framing."""
 
+import json
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
-
-from pydantic_core import from_json
 
 from crewmaster.errors import LimitExceededError
 from crewmaster.execution.runtime import MAX_REPLY_BYTES
@@ -42,7 +41,7 @@ async def events(client: Any, body: dict[str, Any]) -> AsyncGenerator[Any, None]
     async with aclosing(raw), aclosing(_within_limit(raw)) as content:
         bounded = Response(raw.status_code, content=content, request=raw.request)
         if not streamed or "json" in raw.headers.get("content-type", ""):
-            yield from_json(await bounded.aread())
+            yield json.loads(await bounded.aread())
             return
         async with AsyncStream(cast_to=object, response=bounded, client=client) as stream:
             async for event in stream:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -99,6 +100,8 @@ def _parse(data: bytes, endpoint: str) -> Any:
     try:
         return from_json(data)
     except ValueError:
+        with suppress(ValueError):
+            return json.loads(data)  # slower, but it takes half of an emoji
         start = data[:200].decode(errors="replace")
         raise DriverError(f"The reply from {endpoint} is not JSON: {start!r}", True) from None
 

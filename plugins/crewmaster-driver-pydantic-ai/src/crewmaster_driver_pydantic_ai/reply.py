@@ -60,7 +60,7 @@ def require_finished(reply: pai.ModelResponse, model: Model) -> None:
 
 def to_response(reply: pai.ModelResponse) -> RuntimeResponse:
     details = reply.provider_details or {}
-    if reply.finish_reason == "error":
+    if "error" in (reply.finish_reason, details.get("finish_reason")):
         reason = details.get("finish_reason", "no reason was given")
         raise DriverError(f"{reply.model_name} failed while answering: {reason}.", retryable=True)
     meter = Meter()

@@ -127,7 +127,7 @@ class _Team:
             WORK, supervisor=boss, task=assignment.task, reports=self.finished
         )
         try:
-            text = await self._context.ask(worker, task, str, key=key)
+            text = await self._context.ask(worker, task, str, key=key, checked=False)
         except TurnError as error:
             return Contribution(worker.name, key=key, error=error.message)
         return Contribution(worker.name, text, key)

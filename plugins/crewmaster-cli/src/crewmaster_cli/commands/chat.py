@@ -4,13 +4,19 @@ import argparse
 import asyncio
 import json
 import sys
-import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
-from crewmaster import AgentConfig, ConfigurationError, ExecutionConfig, ExecutionError, RunPaused
+from crewmaster import (
+    AgentConfig,
+    ConfigurationError,
+    ExecutionConfig,
+    ExecutionError,
+    Refusal,
+    RunPaused,
+)
 from crewmaster.conversation.channel import ChannelAgentMessage, ChannelDelta, channel_dispatch
 from crewmaster.conversation.dialogue import (
     AgentOutputClarification,
@@ -18,9 +24,8 @@ from crewmaster.conversation.dialogue import (
     DialogueDelta,
     dialogue,
 )
-from crewmaster.execution.journal import Record
 from crewmaster.operations.plans import agents_of
-from crewmaster.plugins import as_plugin, decode_text, did_you_mean
+from crewmaster.plugins import decode_text, did_you_mean
 from crewmaster_cli import answers, terminal
 from crewmaster_cli.attempt import new_run_id
 from crewmaster_cli.exits import Exit, exit_for
@@ -74,7 +79,12 @@ class _Chat:
                 break
             except RunPaused as pause:
                 self._end_line()
-                runner.run(self._record(pause, answers.from_terminal(pause.interrupts)))
+                unanswered = {
+                    each.id: Refusal("The person did not answer.") for each in pause.interrupts
+                }
+                config = config.replace(
+                    answers=unanswered | answers.from_terminal(pause.interrupts)
+                )
             finally:
                 self._end_line()
         if self._file:
@@ -117,20 +127,6 @@ class _Chat:
                 position += 1
                 self._heard = max(self._heard, position)
         self._history += posts
-
-    async def _record(self, pause: RunPaused, given: dict[str, Any]) -> None:
-        """A channel's agents share one configuration, so answers go straight to the paused run."""
-        records = [
-            Record(
-                "answer",
-                each.id,
-                "done",
-                started=time.time(),
-                data=each.decision(given.get(each.id, {"refused": "The person did not answer."})),
-            )
-            for each in pause.interrupts
-        ]
-        await as_plugin("journals", self._config.journal).append(pause.run_id, records)
 
     def _write(self, agent: str, text: str, *, restart: bool = False) -> None:
         if restart and self._is_mid_line:
