@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import yaml
@@ -34,6 +34,13 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         None: [(_TAG + tag, re.compile(f"(?:{pattern})$")) for tag, pattern in _SCALARS.items()]
     }
+    parse_number: Callable[[str], Any] | None = None
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        value = super().construct_object(node, deep)
+        if self.parse_number and type(value) in (int, float):
+            return self.parse_number(node.value)
+        return value
 
 
 def decode_text(content: str | bytes, file: str, *, utf16: bool = True) -> str:
@@ -52,18 +59,30 @@ def decode_text(content: str | bytes, file: str, *, utf16: bool = True) -> str:
     return content.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_yaml(content: str | bytes, file: str) -> Any:
-    """The data in a YAML file. Raises `ConfigurationError` with the file, line and cause."""
-    return YamlDocument(decode_text(content, file), file).data
+def read_yaml(
+    content: str | bytes, file: str, *, parse_number: Callable[[str], Any] | None = None
+) -> Any:
+    """The data in a YAML file. Raises `ConfigurationError` with the file, line and cause.
+
+    `parse_number` is given each number as it is spelt, since ``1.10`` may be meant as text.
+    """
+    return YamlDocument(decode_text(content, file), file, parse_number=parse_number).data
 
 
 class YamlDocument:
     """YAML data that remembers the line of each key."""
 
-    def __init__(self, text: str, file: str, first_line: int = 1) -> None:
+    def __init__(
+        self,
+        text: str,
+        file: str,
+        first_line: int = 1,
+        parse_number: Callable[[str], Any] | None = None,
+    ) -> None:
         self.file, self._first_line = file, first_line
         try:
             loader = _Loader(text)
+            loader.parse_number = parse_number
             self._root = loader.get_single_node()
             self.data = None
             if self._root is not None:

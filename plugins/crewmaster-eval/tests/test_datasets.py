@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from crewmaster import ConfigurationError, Operation
-from crewmaster_eval import CloseTo, PerformanceReview, load_dataset
+from crewmaster_eval import CloseTo, Equals, PerformanceReview, load_dataset
 
 CLEAN = 'id,unit_name,expected\na,Café; large,1\nb,"two\nlines",2\n'
 ROWS = [
@@ -113,3 +113,36 @@ async def test_columns_become_typed_inputs(saved, name, content):
 def test_a_bad_case_is_refused_before_anything_runs(saved, content, cause):
     with pytest.raises(ConfigurationError, match=cause):
         PerformanceReview(Operation("sum", function=total), saved("a.csv", content))
+
+
+class Release(BaseModel):
+    version: str
+    phones: list[str]
+    price: float
+
+
+def announce(release: Release) -> str:
+    assert (release.phones, release.price) == (["+34600", "2.50"], 9.5)
+    return release.version
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (
+            "a.yaml",
+            "- {id: 1.10, version: 1.10, phones: [+34600, 2.50], price: 9.50, expected: 1.10}",
+        ),
+        (
+            "a.json",
+            '{"id": 1.10, "version": 1.10, "phones": ["+34600", 2.50], "price": 9.50, '
+            '"expected": 1.10}',
+        ),
+    ],
+)
+async def test_a_number_that_is_meant_as_text_keeps_its_spelling(saved, name, content):
+    file = saved(name, content)
+    scorers = [Equals(), Equals(value="1.10", name="exact")]
+    result = await PerformanceReview(Operation("say", function=announce), file, scorers).run()
+    (case,) = load_dataset(file)
+    assert (result.score.value, case.id, case.fields["price"]) == (1, "1.10", 9.5)

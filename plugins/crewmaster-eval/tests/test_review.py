@@ -190,3 +190,11 @@ async def test_a_new_review_or_a_changed_variant_asks_again(resume, changes):
 async def test_a_variant_that_cannot_run_stops_the_review():
     with pytest.raises(ConfigurationError, match="runtime"):
         await PerformanceReview(DOUBLE, CASES).run()
+
+
+async def test_cases_run_here_although_the_configuration_has_an_engine():
+    class Elsewhere:
+        async def run(self, job):
+            raise AssertionError("Its workers would not use the variant's runtime.")
+
+    assert (await review(solver(), engine=Elsewhere()).run()).score.value == 1

@@ -13,6 +13,32 @@ _GROUP_MARK = re.compile(r"(?<=\d)[\s'](?=\d{3}(?!\d))")
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+class Spelt:
+    """A number that prints as it was written: ``1.10`` and ``+34600`` may be meant as text."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class _SpeltInt(Spelt, int):
+    pass
+
+
+class _SpeltFloat(Spelt, float):
+    pass
+
+
+def spelt_number(text: str) -> int | float:
+    value = int(text) if text.lstrip("+-").isdigit() else float(text)
+    if str(value) == text:
+        return value
+    spelt = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
+    spelt.spelling = text
+    return spelt
+
+
 def column_name(heading: object) -> str:
     """`Expected Label`, `expectedLabel` and `EXPECTED-LABEL` are all `expected_label`."""
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", str(heading)).casefold()
@@ -47,7 +73,7 @@ def structured(value: Any) -> Any:
     """The list or object that a cell holds as JSON; anything else as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
-            return json.loads(value)
+            return json.loads(value, parse_float=spelt_number)
         except ValueError:
             return value
     return value

@@ -10,7 +10,7 @@ from typing import Any
 
 from crewmaster import ConfigurationError
 from crewmaster.plugins import decode_text, did_you_mean, read_yaml
-from crewmaster_eval.cells import column_name
+from crewmaster_eval.cells import column_name, spelt_number
 from crewmaster_eval.tables import read_table
 
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -64,7 +64,7 @@ def load_dataset(path: str | os.PathLike[str], *, columns: Collection[str] = ())
         known = {"id", "input", "expected", *map(column_name, columns)}
         rows = ((f"{file}:{line}", row) for line, row in read_table(text, file, known))
     elif suffix in (".yaml", ".yml"):
-        rows = _listed(read_yaml(text, file), file)
+        rows = _listed(read_yaml(text, file, parse_number=spelt_number), file)
     else:
         rows = _json_rows(text, file)
     return as_cases(rows, file)
@@ -110,7 +110,8 @@ def _listed(data: Any, file: str) -> list[tuple[str, Any]]:
 
 def _json_rows(text: str, file: str) -> Iterator[tuple[str, Any]]:
     """Values one after another, so that indented objects and one array are read as well."""
-    decoder, end, line, counted = json.JSONDecoder(object_pairs_hook=_without_repeats), 0, 1, 0
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=spelt_number)
+    end, line, counted = 0, 1, 0
     while (gap := _SPACE.match(text, end)) and (start := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
         try:

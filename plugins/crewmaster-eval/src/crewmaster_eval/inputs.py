@@ -9,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from crewmaster.operations.plans import PlanInput
 from crewmaster.plugins import type_name
-from crewmaster_eval.cells import column_name, number, structured
+from crewmaster_eval.cells import Spelt, column_name, number, structured
 from crewmaster_eval.datasets import Case
 
 
@@ -81,10 +81,12 @@ def _fitted(value: Any, kind: Any) -> Any:
     """Undoes what the file's format did: all is text in CSV, and 42 is a number in YAML."""
     kind = without_none(kind)
     if kind is str:
-        return str(value) if type(value) in (int, float) else value
+        return str(value) if type(value) in (int, float) or isinstance(value, Spelt) else value
     if kind in (int, float) and isinstance(value, str):
         return number(value)
     value, fields = structured(value), fields_of(kind)
+    if get_origin(kind) is list and isinstance(value, list):
+        return [_fitted(item, *get_args(kind)) for item in value]
     if not (fields and isinstance(value, Mapping)):
         return value
     names = {column_name(name): name for name in fields}

@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat
 
 from crewmaster import ConfigurationError
 from crewmaster.plugins import Definition, did_you_mean, plain, readable, type_name
-from crewmaster_eval.cells import column_name, number, structured, truth
+from crewmaster_eval.cells import Spelt, column_name, number, structured, truth
 from crewmaster_eval.datasets import Case
 from crewmaster_eval.inputs import fields_of, without_none
 from crewmaster_eval.trials import Trial
@@ -50,7 +50,7 @@ class Rule(Definition):
         return self.field.split(".") if self.field else []
 
     def _expected(self, case: Case) -> Any:
-        return plain(self.value if "value" in self.model_fields_set else case.value(self.column))
+        return _data(self.value if "value" in self.model_fields_set else case.value(self.column))
 
     def _holds(self, actual: Any, expected: Any) -> bool:
         raise NotImplementedError
@@ -157,8 +157,17 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
+def _data(value: Any) -> Any:
+    """As `plain`, but numbers keep their spelling."""
+    if isinstance(value, list):
+        return [*map(_data, value)]
+    if isinstance(value, dict) and all(type(key) is str for key in value):
+        return {key: _data(item) for key, item in value.items()}
+    return value if isinstance(value, Spelt) else plain(value)
+
+
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else readable(value, indent=None)
+    return str(value) if isinstance(value, str | Spelt) else readable(value, indent=None)
 
 
 def _folded(value: Any, ignore_case: bool) -> str:

@@ -55,7 +55,9 @@ class Contender:
     def __init__(self, name: str, operation: Operation[Any], config: ExecutionConfig) -> None:
         self.name = name
         self._context = _context_of(config)
-        config = config.replace(context=None, reuse=False, scope=SCOPE, run_id=None, answers={})
+        config = config.replace(
+            context=None, reuse=False, scope=SCOPE, run_id=None, answers={}, engine=None
+        )  # an engine's workers would use their own runtimes, not the variant's
         self.plan = resolve_plan(operation, config=config)
         self.inputs = Inputs(self.plan.inputs, self._context or ())
         shaping = {"runtime_hints", "agents", "operations", "max_reasks", "max_model_rounds"}

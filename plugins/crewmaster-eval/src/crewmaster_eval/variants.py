@@ -6,7 +6,7 @@ from typing import Any
 from crewmaster import ExecutionConfig
 from crewmaster.plugins import Definition
 
-_WHOLE = {"runtime", "blocks", "journal", "engine"}
+_WHOLE = {"runtime", "blocks", "journal"}
 """Settings whose keys belong together: one provider's key must not go to another's address."""
 
 
