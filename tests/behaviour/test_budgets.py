@@ -5,6 +5,8 @@ from crewmaster import (
     Budget,
     BudgetExceededError,
     ConfigurationError,
+    ExecutionConfig,
+    Operation,
     Price,
     RuntimeResponse,
     TokenUsage,
@@ -53,3 +55,31 @@ async def test_a_budget_counts_across_resumes(durable, run_id):
     for calls, status in ((2, "failed"), (3, "failed"), (4, "completed")):
         result = await run(CHAIN, config=durable(driver, run_id=run_id, budget=Budget(calls=calls)))
         assert (result.status, result.usage.calls, len(driver.requests)) == (status, calls, calls)
+
+
+def chain_within(budget, **settings):
+    async def inner() -> Draft:
+        return await execute(CHAIN, config=ExecutionConfig(budget=budget, **settings))
+
+    first = step("first", Score)
+    return flow(first, Operation("inner", function=inner, after=[first]))
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer", "calls"),
+    [(Budget(calls=2), None, 3), (Budget(money=1), None, 2), (Budget(calls=9), Budget(calls=2), 2)],
+)
+async def test_a_run_inside_another_is_held_to_both_budgets(config, inner, outer, calls):
+    driver = ScriptedDriver({Draft: REPLY, Score: Score(points=1)})
+    with pytest.raises(BudgetExceededError):
+        await execute(
+            chain_within(inner, prices={"*": Price(1, 2)}), config=config(driver, budget=outer)
+        )
+    assert len(driver.requests) == calls
+
+
+async def test_an_inner_budget_counts_across_resumes(durable, run_id):
+    driver = ScriptedDriver({Draft: REPLY, Score: Score(points=1)})
+    for calls, status in ((2, "failed"), (3, "failed"), (4, "completed")):
+        result = await run(chain_within(Budget(calls=calls)), config=durable(driver, run_id=run_id))
+        assert (result.status, len(driver.requests)) == (status, calls + 1)

@@ -27,7 +27,8 @@ CONTESTANTS = {
     "sdk": ["openai[aiohttp]"],
     "aiohttp": ["aiohttp", "pydantic"],
 }
-TRIALS = ["in_process", "http", "fan_out", "many_runs", "stream", "branches", *["first_result"] * 5]
+TRIALS = ["fan_out", "many_runs", "branches", *["in_process", "http", "stream", "first_result"] * 5]
+"""The short ones come round five times, so that a busy second does not decide a figure."""
 FIGURES = {  # the largest share of the best peer's figure that meets the target
     "in_process": ("Chain of 100 in process: ms of CPU a step", 1 / 3),
     "http": ("Chain of 100 over HTTP: ms of CPU a step", 1 / 2),

@@ -1,7 +1,9 @@
 import asyncio
 import copy
+import datetime
 import json
 import pickle
+import threading
 from itertools import groupby
 
 import pytest
@@ -9,6 +11,7 @@ from stage import Brief, Draft, Score, call, flow, step, tool_results, using
 
 from crewmaster import (
     Agent,
+    AgentConfig,
     Attachment,
     Capability,
     ConfigurationError,
@@ -162,6 +165,42 @@ async def test_a_pause_is_a_result_and_the_stored_run_goes_on():
     answers = {paused.interrupts[0].id: True}
     result = await agent.run(None, config=ExecutionConfig(run_id=paused.run_id, answers=answers))
     assert [m.content for m in result.messages] == ["Pay.", "", "paid", "Done."]
+
+
+async def paused_with(state):
+    """An agent whose tool shows its state once approved, and the settings that approve it."""
+
+    @tool(needs_approval=True)
+    def show(state: State) -> str:
+        return repr(sorted(state.items()))
+
+    agent = Agent(ScriptedDriver(using(call("show"))), tools=[show], config=durable())
+    paused = await agent.run("Show.", state=state)
+    return agent, ExecutionConfig(run_id=paused.run_id, answers={paused.interrupts[0].id: True})
+
+
+async def test_state_keeps_its_types_across_a_pause():
+    state = {"day": datetime.date(2030, 1, 2), "pair": (1, 2), "score": Score(points=3)}
+    agent, approval = await paused_with(state)
+    result = await agent.run(None, config=approval)
+    assert result.messages[2].content == repr(sorted(state.items()))
+
+
+async def test_state_that_could_not_be_stored_must_be_passed_again():
+    state = {"user": "u1", "lock": threading.Lock()}
+    agent, approval = await paused_with(state)
+    with pytest.raises(ConfigurationError, match="State that was not stored"):
+        await agent.run(None, config=approval)
+    assert "u1" in (await agent.run(None, state=state, config=approval)).messages[2].content
+
+
+async def test_the_model_goes_with_the_runtime_to_operations_that_have_none():
+    own = ScriptedDriver(["Mine."])
+    tools = [step("shared", str), step("apart", str, agent=AgentConfig("other", runtime=own))]
+    driver = ScriptedDriver([[call("shared"), call("apart")], "Shared.", "Done."])
+    await Agent(driver, model="big", tools=tools).run("Go.")
+    assert [each.runtime_hints for each in driver.requests] == [{"model": "big"}] * 3
+    assert own.requests[0].runtime_hints == {}
 
 
 async def test_an_agent_as_a_tool_passes_up_its_events_usage_and_state():

@@ -202,7 +202,7 @@ class Agent:
                 message=prompt,
                 attachments=tuple(listed(attachments)),
             )
-        return exchange_order(
+        order = exchange_order(
             self._definition,
             exchange,
             str if output_type is None else output_type,
@@ -212,6 +212,8 @@ class Agent:
             config=config,
             max_retrieval_rounds=self._searches,
         )
+        model = self._definition.runtime_hints.get("model")
+        return replace(order, sources=replace(order.sources, model=model))
 
 
 async def _answer(order: Order, session_id: str | None) -> AgentResult[Any]:

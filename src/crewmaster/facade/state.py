@@ -31,7 +31,7 @@ def store_for(state: Any) -> ContextStore:
     """A mapping of names becomes the `State`; other values go by their types."""
     store, caller = ContextStore(), current_caller()
     if not (caller and caller.is_active and State in caller.site.plan.store):
-        store.register(State, State())
+        store.provide(State, State())  # not data: it must not stand in for a resumed run's own
     if isinstance(state, ContextStore):
         return store | state
     if isinstance(state, Mapping) and all(isinstance(key, str) for key in state):

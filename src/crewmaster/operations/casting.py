@@ -98,7 +98,9 @@ class Casting:
             (r for r in (agent.runtime, self.sources.runtime, config.runtime) if r is not None),
             None,
         )
-        hints = {**config.runtime_hints, **agent.runtime_hints, **operation.runtime_hints}
+        model = self.sources.model if agent.runtime is None else None
+        hints = {**config.runtime_hints, **({"model": model} if model else {})}
+        hints |= {**agent.runtime_hints, **operation.runtime_hints}
         role = Role(agent, listed(runtime), hints, tuple(listed(scope)))
         self._check_runtimes(node, role)
         self._check_scopes(node, role)

@@ -21,7 +21,7 @@ from crewmaster._secrets import secrets_now
 from crewmaster._values import adapter, digest, dump, is_record, load, well_formed
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.agents.prompts.block import PromptBlock
-from crewmaster.errors import JournalError, RunChangedError
+from crewmaster.errors import ConfigurationError, JournalError, RunChangedError
 from crewmaster.operations.nodes import PlanNode
 from crewmaster.operations.tree import type_key
 from crewmaster.tools.signature import function_name
@@ -50,9 +50,11 @@ def take_snapshot(
     blocks: Mapping[str, PromptBlock | None],
 ) -> dict[str, Any]:
     secrets = secrets_now()
+    data = _frozen({_name(kind): value for kind, value in store.data.items()}, secrets)
     return {
         "format": FORMAT,
-        "data": _frozen({_name(kind): value for kind, value in store.data.items()}, secrets),
+        "data": data,
+        "left_out": sorted({*map(_name, store.data)} - data.keys()),
         "given": sorted(map(_name, given)),
         "projections": _frozen(projections, secrets),
         "cfg": _frozen(cfg, secrets),
@@ -76,6 +78,12 @@ class Restored:
         self.given = {kind for name in snapshot["given"] if (kind := self._kind(name))}
 
     def store(self, live: ContextStore) -> ContextStore:
+        for name in self._snapshot["left_out"]:
+            if self._kind(name) not in live.data:
+                raise ConfigurationError(
+                    f"The run began with a {name.rpartition(':')[2]} that was not stored, as it "
+                    "holds a secret or something that JSON cannot. Pass it again."
+                )
         stored = ContextStore()
         for name, value in self._thawed(self._snapshot["data"]).items():
             if kind := self._kind(name):
@@ -127,7 +135,7 @@ class Restored:
         if (kind := self._kind(name)) is None:
             raise _Unstorable
         try:
-            return load(value, kind)
+            return kind(self._thaw(value)) if data.get("mapping") else load(value, kind)
         except ValidationError as error:
             raise RunChangedError(
                 f"The type {type_name(kind)} has changed, and the run's stored value no longer "
@@ -186,10 +194,12 @@ def _freeze(value: Any) -> Any:
         return {"type": kind.__name__, "value": [*map(_freeze, value)]}
     if not (is_record(value) or isinstance(value, _SCALARS)):
         raise _Unstorable
+    _local_classes[_name(kind)] = kind
+    if isinstance(value, Mapping) and kind(dict(value)) == value:  # its values keep their types
+        return {"type": _name(kind), "value": _freeze(dict(value)), "mapping": True}
     data = dump(value, kind)
     if load(data, kind) != value:  # a SecretStr, for one
         raise _Unstorable
-    _local_classes[_name(kind)] = kind
     return {"type": _name(kind), "value": data}
 
 

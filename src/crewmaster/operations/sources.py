@@ -31,6 +31,8 @@ class Sources:
     known_blocks: Mapping[str, PromptBlock | None] = field(default_factory=dict)
     is_part: bool = False
     """Whether the configuration was written for more than this plan."""
+    model: str | None = None
+    """The model to ask `runtime` for. Agents with a runtime of their own do not get it."""
 
     def context_store(self) -> ContextStore | None:
         if self.context is not None or self.config.context is None:

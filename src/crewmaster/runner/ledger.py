@@ -47,3 +47,15 @@ class Ledger:
         if if_within_budget and self.budget:
             self.spent.refuse_past(self.budget)
         self.spent.add(amount)
+
+
+class InnerLedger(Ledger):
+    """Holds a run inside another to its own budget, as well as to its caller's."""
+
+    def __init__(self, budget: Budget, stored: Iterable[Record], outer: Ledger) -> None:
+        super().__init__(budget, stored)
+        self._outer = outer
+
+    async def change(self, amount: Spending, *, if_within_budget: bool = False) -> None:
+        await super().change(amount, if_within_budget=if_within_budget)
+        await self._outer.change(amount, if_within_budget=if_within_budget)

@@ -90,11 +90,11 @@ class _Call:
                 runtime, response = await self._first_success()
             except Exception:
                 if self._is_counted:
-                    await seam.ledger.change(Spending(calls=-1))
+                    await self._site.ledger.change(Spending(calls=-1))
                 raise
             response, charge = self._settled(runtime, response)
             seam.ledger.usages.append(response.token_usage)
-            await seam.ledger.change(charge)
+            await self._site.ledger.change(charge)
         return response
 
     async def _first_success(self) -> tuple[Runtime, RuntimeResponse]:
@@ -124,7 +124,7 @@ class _Call:
         limit = runtime.entry(self._site.seam.config.rate_limits) or NO_LIMIT
         estimate = _estimated_input(request) if limit.tokens_per_minute else 0
         if limit is not NO_LIMIT and not self._is_counted:  # rather than wait to be refused
-            await self._site.seam.ledger.change(Spending(), if_within_budget=True)
+            await self._site.ledger.change(Spending(), if_within_budget=True)
         retries = 0
         while True:
             await throttle.enter(limit, estimate)
@@ -152,7 +152,7 @@ class _Call:
     async def _count(self) -> None:
         """Only after any wait, during which other calls may have spent the budget."""
         if not self._is_counted:
-            await self._site.seam.ledger.change(Spending(calls=1), if_within_budget=True)
+            await self._site.ledger.change(Spending(calls=1), if_within_budget=True)
             self._is_counted = True
 
     async def _once(self, driver: RuntimeDriver, request: RuntimeRequest) -> RuntimeResponse:
@@ -247,7 +247,7 @@ class _Call:
             counted = TokenUsage(
                 input_tokens=_estimated_input(self._request), output_tokens=len(reply.text) // 4
             )
-        price = runtime.entry(self._site.seam.config.prices)
+        price = runtime.entry(self._site.config.prices)
         charge = Spending(0, counted.total_tokens or 0, price.of(counted) if price else 0.0)
         cost = charge.money if price and not is_unknown else usage.cost
         changes: dict[str, Any] = {"calls": 1, "unreported_calls": int(is_unknown), "cost": cost}

@@ -12,6 +12,7 @@ from crewmaster.execution.runtime import TokenUsage
 from crewmaster.operations.operation import Operation
 from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.operations.sources import Sources
+from crewmaster.runner.ledger import InnerLedger
 from crewmaster.runner.lifecycle import SNAPSHOT, Order, work_through
 from crewmaster.runner.results import RunResult
 from crewmaster.runner.scheduler import Step
@@ -60,7 +61,10 @@ async def _run_inside(
         )
     usages: list[TokenUsage] = []
     channels = [*site.channels, *order.channels]
-    session = Session(plan, sources.config, seam, channels, [*site.tallies, usages])
+    ledger, budget = site.ledger, order.sources.config.budget
+    if budget is not None:
+        ledger = InnerLedger(budget, seam.stored_under(path), ledger)
+    session = Session(plan, sources.config, seam, channels, [*site.tallies, usages], ledger)
     root = Step(plan.root, path, caller.path, slot)
     result = await work_through(plan, sources.config, session, seam, root)
     return replace(result, usage=TokenUsage.total(usages)), plan
@@ -71,7 +75,8 @@ def _inherit(own: Sources, caller: Caller) -> Sources:
     outer, config = caller.site.plan, caller.site.config
     changes = {name: getattr(own.config, name) for name in own.config.model_fields_set}
     changes |= {"cfg": {**outer.cfg, **own.config.cfg}, "journal": config.journal, "engine": None}
-    runtimes = (own.runtime, own.config.runtime, outer.sources.runtime)
+    changes["prices"] = {**config.prices, **own.config.prices}
+    runtime = own.config.runtime if own.runtime is None else own.runtime
     has_blocks = own.blocks is not None or own.config.blocks is not None
     has_tools = own.tools is not None or own.config.tools
     inputs = {
@@ -82,7 +87,8 @@ def _inherit(own: Sources, caller: Caller) -> Sources:
         inputs={**inputs, **own.inputs},
         context=outer.store if own.context is None else outer.store | own.context,
         blocks=own.blocks if has_blocks else outer.library,
-        runtime=next((runtime for runtime in runtimes if runtime is not None), None),
+        runtime=outer.sources.runtime if runtime is None else runtime,
+        model=outer.sources.model if runtime is None else own.model,
         tools=own.tools if has_tools else list(outer.providers),
         config=config.model_copy(update=_NOT_INHERITED | changes),
         is_part=True,

@@ -72,7 +72,7 @@ class Seam:
         self.recording = journal is not None or bool(observers)
         self.previewing = False
         """Set to learn what would run: no model, tool or function is called, and nothing stored."""
-        self._history = History(stored)
+        self._stored, self._history = stored, History(stored)
         self._observers = observers
         self._context = contextvars.copy_context() if observers else None
         self._notes: list[Record] = []
@@ -82,6 +82,11 @@ class Seam:
     def stored(self, kind: RecordKind, path: str) -> Record | None:
         """What an earlier pass over this run left at a path."""
         return self._history.get(kind, path)
+
+    def stored_under(self, path: str) -> list[Record]:
+        """All that earlier passes left of the step at a path, and of the steps inside it."""
+        inside = tuple(path + mark for mark in "/[@#")
+        return [record for record in self._stored if record.path.startswith(inside)]
 
     async def perform(self, effect: Effect, action: Callable[[], Awaitable[T]]) -> T:
         logger.debug("%s: %s", self.run_id, effect.path)

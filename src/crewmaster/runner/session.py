@@ -18,6 +18,7 @@ from crewmaster.operations.nodes import Call
 from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.operations.snapshot import schema_digest
 from crewmaster.operations.sources import private_copy
+from crewmaster.runner.ledger import Ledger
 from crewmaster.runner.prompt import write_prompt
 from crewmaster.runner.reuse import Memo, code_of
 from crewmaster.runner.scheduler import Step
@@ -41,9 +42,10 @@ class Session:
         seam: Seam,
         channels: Sequence[Channel] = (),
         tallies: Sequence[list[TokenUsage]] = (),
+        ledger: Ledger | None = None,
     ) -> None:
         self._plan, self._config, self._seam = plan, config, seam
-        self._channels, self._tallies = channels, tallies
+        self._channels, self._tallies, self._ledger = channels, tallies, ledger or seam.ledger
         self.toolbox = Toolbox(plan, can_pause=seam.journal is not None)
         self.collaborations: dict[str, CollaborationResult[Any]] = {}
         self.reused: set[str] = set()
@@ -58,7 +60,12 @@ class Session:
         tallies = self._tallies
         if self._channels or self._seam.recording:
             tallies = [*tallies, self._usages.setdefault(step.path, [])]
-        return Site(self._plan, self._config, self._seam, self._channels, tallies, step)
+        return self._site(step, tallies)
+
+    def _site(self, step: Step, tallies: Sequence[list[TokenUsage]]) -> Site:
+        return Site(
+            self._plan, self._config, self._seam, self._ledger, self._channels, tallies, step
+        )
 
     async def applies(self, step: Step) -> bool:
         site, when = self.site(step), step.node.when
@@ -108,7 +115,7 @@ class Session:
         is_whole_list = node.items is not None and not step.path.endswith("]")
         if not self._channels or not node.does_work or (is_whole_list and status != "skipped"):
             return
-        site = Site(self._plan, self._config, self._seam, self._channels, (), step)
+        site = self._site(step, ())
         if status == "started":
             await site.emit("node_start")
         elif status in ("done", "skipped"):

@@ -17,6 +17,7 @@ from crewmaster.execution.runtime import ChunkKind, RuntimeStreamChunk, TokenUsa
 from crewmaster.operations.nodes import Binding, Call
 from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.operations.sources import private_copy
+from crewmaster.runner.ledger import Ledger
 from crewmaster.runner.scheduler import Step
 from crewmaster.runner.seam import Effect, Seam
 from crewmaster.runner.stream import Channel
@@ -31,6 +32,7 @@ class Site:
     plan: ExecutionPlan[Any]
     config: ExecutionConfig
     seam: Seam
+    ledger: Ledger
     channels: Sequence[Channel]
     tallies: Sequence[list[TokenUsage]]
     """Every account that model calls made here are entered in, besides the run's."""
