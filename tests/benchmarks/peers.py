@@ -22,7 +22,10 @@ PEERS = {
     "openai_agents": ["openai-agents==0.28.0"],
 }
 CONTESTANTS = {
-    "crewmaster": ["-e", str(ROOT), "-e", str(ROOT / "plugins/crewmaster-driver-openai")],
+    "crewmaster": [
+        *(str(ROOT), str(ROOT / "plugins/crewmaster-driver-openai")),
+        *(f"--reinstall-package=crewmaster-{name}" for name in ("kernel", "driver-openai")),
+    ],
     **PEERS,
     "sdk": ["openai[aiohttp]"],
     "aiohttp": ["aiohttp", "pydantic"],

@@ -56,7 +56,9 @@ class AnthropicDriver:
             official = self.endpoint == _ANTHROPIC_URL
             key = _key_for_sdk(api_key, required=official)
             self._pool = PerLoop(
-                lambda: connect(base_url, key, headers), lambda c: c.close(), imports=["anthropic"]
+                lambda: connect(base_url, key, headers),
+                lambda c: c.close(),
+                imports=["anthropic", "aiohttp"],
             )
         else:
             cloud = _is_cloud_client(client, conflicts=bool(base_url or api_key or headers))

@@ -64,7 +64,9 @@ class OpenAIDriver:
         self._dialect = Dialect(hosted, enforce_schemas)
         self._client = client
         self._pool = PerLoop(
-            lambda: connect(url, key, headers), lambda made: made.close(), imports=["openai"]
+            lambda: connect(url, key, headers),
+            lambda made: made.close(),
+            imports=["openai", "aiohttp"],
         )
         self._dropped: set[str] = set()
 
