@@ -43,7 +43,6 @@ __all__ = [
     "RunTimeoutError",
     "ToolError",
     "TurnError",
-    "error_class",
 ]
 
 

@@ -5,7 +5,6 @@ Each contestant has an environment of its own, and each trial a fresh process. N
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -27,11 +26,13 @@ CONTESTANTS = {
         *(f"--reinstall-package=crewmaster-{name}" for name in ("kernel", "driver-openai")),
     ],
     **PEERS,
+    "agno_on_aiohttp": [*PEERS["agno"], "openai[aiohttp]"],
     "sdk": ["openai[aiohttp]"],
     "aiohttp": ["aiohttp", "pydantic"],
 }
-TRIALS = ["fan_out", "many_runs", "branches", *["in_process", "http", "stream", "first_result"] * 5]
-"""The short ones come round five times, so that a busy second does not decide a figure."""
+TRIALS = ["fan_out", "many_runs", "branches", *["http", "stream"] * 3]
+TRIALS += ["in_process", "first_result"] * 9
+"""Short trials come round again, and the least counts: a busy machine only ever adds time."""
 FIGURES = {  # the largest share of the best peer's figure that meets the target
     "in_process": ("Chain of 100 in process: ms of CPU a step", 1 / 3),
     "http": ("Chain of 100 over HTTP: ms of CPU a step", 1 / 2),
@@ -86,7 +87,7 @@ def main(names):
                     print(f"{key} {name} {value:.3f}", file=sys.stderr)
     print(f"| Work | {' | '.join(names)} | Share of the best peer |\n|{'---|' * (len(names) + 2)}")
     for key, (title, _) in FIGURES.items():
-        figures = {name: statistics.median(values) for name, values in samples[key].items()}
+        figures = {name: min(values) for name, values in samples[key].items()}
         cells = " | ".join(f"{value:.3g}" for value in figures.values())
         print(f"| {title} | {cells} | {verdict(key, figures)} |")
 

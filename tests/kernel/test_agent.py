@@ -19,6 +19,8 @@ from crewmaster import (
     ContinuationError,
     DriverError,
     ExecutionConfig,
+    ExecutionError,
+    Message,
     ModelCallError,
     RoundLimitError,
     State,
@@ -263,3 +265,49 @@ async def test_a_continuation_cannot_be_made_copied_moved_or_replayed():
     assert (await agent.continue_recovered(real)).text == "Gone on."
     with pytest.raises(ContinuationError, match="used already"):
         await agent.continue_recovered(real)
+
+
+async def test_a_mistake_in_an_operation_that_is_a_tool_ends_the_run():
+    driver = ScriptedDriver(using(call("broken")))
+    with pytest.raises(ExecutionError, match=r"deps\.nope"):
+        await Agent(driver, tools=[step("broken", task="{{ deps.nope }}")]).run("Go.")
+    assert len(driver.requests) == 1
+
+
+async def test_the_hints_of_a_call_beat_the_agents():
+    driver = ScriptedDriver(["Hi."])
+    agent = Agent(driver, runtime_hints={"temperature": 1, "seed": 7})
+    await agent.run("Go.", config=ExecutionConfig(runtime_hints={"temperature": 0}))
+    assert driver.requests[0].runtime_hints == {"temperature": 0, "seed": 7}
+
+
+async def test_a_stream_that_is_cancelled_before_it_is_read_costs_nothing():
+    driver = ScriptedDriver(["Hi."])
+    stream = Agent(driver).stream("Go.")
+    stream.cancel()
+    assert (kinds(await events_of(stream)), driver.requests) == (["cancelled"], [])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"session_id": 42}, "session_id must be text"),
+        ({"config": {"timeout": 3}}, "must be an ExecutionConfig"),
+        ({"history": [Message("assistant", tool_calls=[call("pay")])]}, "pay with no result"),
+    ],
+)
+async def test_a_bad_argument_is_refused_before_the_model_is_called(options, cause):
+    driver = ScriptedDriver(["Hi."])
+    with pytest.raises(ConfigurationError, match=cause):
+        await Agent(driver).run("Go.", **options)
+    assert driver.requests == []
+
+
+async def test_a_tool_that_crashes_is_logged_with_its_place(caplog):
+    def look() -> str:
+        raise KeyError("owner")
+
+    await Agent(ScriptedDriver(using(call("look"))), tools=[look]).run("Go.")
+    (message,) = caplog.messages
+    assert "the tool look raised at" in message
+    assert f"test_agent.py:{look.__code__.co_firstlineno + 1}: KeyError: 'owner'" in message

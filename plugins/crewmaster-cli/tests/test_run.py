@@ -37,6 +37,17 @@ def test_runtime_and_set_override_the_file(cli):
     assert [each.runtime_hints for each in cli.driver.requests] == [{}, {"temperature": 0.5}]
 
 
+def test_another_model_of_the_same_driver_keeps_the_files_options(cli):
+    cli.write("crewmaster.yaml", "pipeline: story:book\nruntime: {use: scripted, base_uri: x}\n")
+    ended = cli(*RUN, "--runtime", "scripted:big", "--set", "cfg.language=en", "--no-journal")
+    assert (ended.code, "base_uri" in ended.err) == (2, True)
+
+
+def test_the_plans_warnings_are_shown_once(cli):
+    cli.script({"shop": "Bought."})
+    assert cli("run", "--pipeline", "story:shop").err.count("warning: ") == 1
+
+
 def test_the_file_is_found_from_a_folder_below(cli, monkeypatch):
     cli.write("inputs/brief.json", '{"topic": "rain"}')
     monkeypatch.chdir("inputs")

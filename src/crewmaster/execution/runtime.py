@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import mimetypes
 import os
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self, runtime_checkable
 
@@ -34,7 +33,6 @@ __all__ = [
     "RuntimeResponse",
     "RuntimeStreamChunk",
     "StopReason",
-    "StreamingDriver",
     "TokenUsage",
     "ToolCall",
 ]
@@ -247,14 +245,11 @@ class RuntimeDriver(Protocol):
 
     Optional string attributes `endpoint` and `model` say what is called. Rate limits are shared,
     prices looked up and results reused by them, so `endpoint` holds no credentials.
+
+    An optional ``astream(request)`` yields `text_delta` chunks, and then one `final` whose
+    `output` is the `RuntimeResponse`.
     """
 
     async def execute(self, request: RuntimeRequest) -> RuntimeResponse:
         """Raises `DriverError`, which says whether the same call is worth trying again."""
-        ...
-
-
-class StreamingDriver(RuntimeDriver, Protocol):
-    def astream(self, request: RuntimeRequest) -> AsyncIterator[RuntimeStreamChunk]:
-        """`text_delta` chunks, then one `final` whose `output` is the `RuntimeResponse`."""
         ...

@@ -9,7 +9,7 @@ from pydantic import create_model
 
 from crewmaster._values import adapter
 
-__all__ = ["WRAPPER_KEY", "move_to_description", "rewrite_schema", "schema_instruction"]
+__all__ = ["move_to_description", "rewrite_schema", "schema_instruction"]
 
 WRAPPER_KEY = "value"
 Schema = dict[str, Any]

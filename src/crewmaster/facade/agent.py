@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from crewmaster._definition import listed
+from crewmaster._names import type_name
 from crewmaster.agents.agent import AgentConfig
 from crewmaster.conversation.exchange import History, exchange_order, read_history
 from crewmaster.errors import ConfigurationError, RunPaused
 from crewmaster.execution.config import ExecutionConfig
-from crewmaster.execution.runtime import Attachment
+from crewmaster.execution.runtime import Attachment, Message
 from crewmaster.facade.continuation import RecoveredContinuation, redeem
 from crewmaster.facade.delegation import as_tool, delegating_tool
 from crewmaster.facade.events import AgentResult, AgentStream, as_text
@@ -189,7 +190,13 @@ class Agent:
         output_type: Any,
         config: ExecutionConfig | None,
     ) -> Order:
-        config = self.config.overlaid(config)
+        if not isinstance(config, ExecutionConfig | None):
+            raise ConfigurationError(
+                f"config must be an ExecutionConfig, not {type_name(type(config))}."
+            )
+        if not isinstance(session_id, str | None):
+            raise ConfigurationError(f"session_id must be text, not {type_name(type(session_id))}.")
+        hints, config = config.runtime_hints if config else {}, self.config.overlaid(config)
         if session_id is not None:
             config = config.replace(labels={**config.labels, "session_id": session_id})
         if prompt is None and not (config.run_id and config.journal is not None):
@@ -198,7 +205,7 @@ class Agent:
         if prompt is not None:
             exchange = Exchange(
                 instructions=self.instructions,
-                history=tuple(read_history(history)),
+                history=tuple(_finished(read_history(history))),
                 message=prompt,
                 attachments=tuple(listed(attachments)),
             )
@@ -211,8 +218,9 @@ class Agent:
             tools=self._providers or None,
             config=config,
             max_retrieval_rounds=self._searches,
+            runtime_hints=hints,
         )
-        model = self._definition.runtime_hints.get("model")
+        model = {**self._definition.runtime_hints, **hints}.get("model")
         return replace(order, sources=replace(order.sources, model=model))
 
 
@@ -230,6 +238,17 @@ async def _answer(order: Order, session_id: str | None) -> AgentResult[Any]:
         run_id=result.run_id,
         session_id=session_id,
     )
+
+
+def _finished(history: list[Message]) -> list[Message]:
+    answered = {each.tool_call_id for each in history}
+    for call in (call for each in history for call in each.tool_calls):
+        if call.id not in answered:
+            raise ConfigurationError(
+                f"The history has a call of {call.name} with no result, as a paused turn does. "
+                "Answer its interrupts first, or leave that turn out."
+            )
+    return history
 
 
 def _choose_model(runtimes: list[Any], model: str | None) -> tuple[list[Any], dict[str, str]]:

@@ -121,6 +121,8 @@ async def _story(
     narrator = _Narrator(name)
 
     async def produce() -> None:
+        if cancelled.is_set():
+            return
         work = asyncio.ensure_future(answer(channel))
         tasks = [work, asyncio.ensure_future(cancelled.wait())]
         try:

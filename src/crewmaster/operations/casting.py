@@ -29,7 +29,7 @@ INLINE_TASK = "<task>"
 def approval_problem(tool: ToolSchema, operation: str) -> Problem:
     message = (
         f"The tool '{tool.name}' needs approval, and a run can only pause with a journal. "
-        'Set one, such as ExecutionConfig(journal="memory").'
+        'Set one, such as ExecutionConfig(journal="sqlite:///runs.db").'
     )
     return Problem("needs_journal", message, operation)
 

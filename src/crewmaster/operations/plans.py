@@ -27,7 +27,7 @@ from crewmaster.operations.inputs import (
 from crewmaster.operations.needs import Needs, is_type
 from crewmaster.operations.nodes import PlanInput, PlanNode
 from crewmaster.operations.operation import Operation
-from crewmaster.operations.overrides import Overrides, agents_of, configured_agent
+from crewmaster.operations.overrides import Overrides, agents_of
 from crewmaster.operations.snapshot import Restored, take_snapshot
 from crewmaster.operations.sources import (
     DEFAULT_CONFIG,
@@ -46,7 +46,6 @@ __all__ = [
     "PlanInput",
     "PlanNode",
     "agents_of",
-    "configured_agent",
     "resolve_plan",
 ]
 

@@ -117,6 +117,7 @@ def find(kind: str, name: str) -> PluginInfo:
     else:
         advice = f" Installed: {', '.join(names) or 'none'}."
         advice += did_you_mean(name, [*names, *SUPPLIERS[kind]])
+        advice += " A file is written sqlite:///PATH." if kind == "journals" else ""
     raise PluginNotFoundError(f"No {KINDS[kind]} named '{name}' is installed.{advice}")
 
 

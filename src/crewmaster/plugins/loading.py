@@ -29,6 +29,7 @@ logger = logging.getLogger("crewmaster")
 
 _BUILT_IN = {("journals", "memory"): "crewmaster.execution.memory_journal:MemoryJournal"}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9_.-]+)(?:\+[\w.+-]+)?:")  # one letter is a Windows drive
+_HINTS = {"tool_registries": " Single tools go in a ToolRegistry, by register(scope, tool)."}
 _REQUIRED_METHOD = {
     "drivers": "execute",
     "block_stores": "resolve",
@@ -99,7 +100,7 @@ def verify(kind: str, setting: Any) -> None:
         raise ConfigurationError(
             f"{getattr(setting, '__name__', type(setting).__name__)} is not a "
             f"{discovery.KINDS[kind]}: give a name, or an instance that has a "
-            f"'{_REQUIRED_METHOD[kind]}' method."
+            f"'{_REQUIRED_METHOD[kind]}' method.{_HINTS.get(kind, '')}"
         )
 
 

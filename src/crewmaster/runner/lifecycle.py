@@ -66,6 +66,8 @@ class Order:
 
     def _compile(self, snapshot: Mapping[str, Any] | None) -> ExecutionPlan[Any]:
         plan = compile_plan(self.sources, to_run=True, snapshot=snapshot)
+        for warning in () if self.sources.is_part else plan.warnings:
+            logger.warning("%s", warning)
         return plan if self.sources.config.engine else _with_drivers(plan, self.sources.config)
 
 

@@ -14,10 +14,11 @@ from crewmaster.operations.nodes import Binding, PlanNode
 from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.runner.lifecycle import load_services
 from crewmaster.runner.prompt import write_prompt
-from crewmaster.runner.reuse import WouldRun
+from crewmaster.runner.reuse import A_FUNCTION, WouldRun, forcing, unless_declared
 from crewmaster.runner.scheduler import Scheduler, Step
 from crewmaster.runner.seam import Seam
 from crewmaster.runner.session import Session
+from crewmaster.runner.tool_round import TurnTools
 from crewmaster.runner.turn import Turn
 
 __all__ = ["Forecast", "forecast", "render_requests"]
@@ -44,11 +45,10 @@ async def forecast(plan: ExecutionPlan[Any]) -> list[Forecast]:
     seam.previewing = True
     session = _Foresight(plan, config, seam)
     await Scheduler(plan.root, plan.store, session, config).run()
-    waiting = "it runs only if what it waits for comes out differently"
     return [
         each
         for node in plan.nodes
-        for each in session.found.get(node) or [Forecast(node.path, "depends", waiting)]
+        for each in session.found.get(node) or [await session.unreached(node)]
     ]
 
 
@@ -56,6 +56,18 @@ class _Foresight(Session):
     def __init__(self, plan: ExecutionPlan[Any], config: ExecutionConfig, seam: Seam) -> None:
         super().__init__(plan, config, seam)
         self.found: dict[PlanNode, list[Forecast]] = {}
+
+    async def unreached(self, node: PlanNode) -> Forecast:
+        """What is known of an operation that waits for one that would run."""
+        site = self.site(Step(node, node.path, "", node.path))
+        obstacle = A_FUNCTION if node.function else None
+        for role in node.roles.values():
+            tools = TurnTools(site, self.toolbox, role, node.operation.produces, node.path)
+            await tools.open()
+            obstacle = obstacle or tools.obstacle_to_reuse()
+        if reason := unless_declared(site, obstacle) or forcing(site):
+            return Forecast(node.path, "run", reason)
+        return Forecast(node.path, "depends", "it waits for a result that may change")
 
     async def report(self, step: Step, status: RecordStatus, outcome: Any = None) -> None:
         if isinstance(outcome, Exception) and status == "failed":

@@ -16,6 +16,7 @@ from crewmaster.operations.snapshot import is_storable
 from crewmaster.runner.seam import Effect
 from crewmaster.runner.site import Site
 
+A_FUNCTION = "it is a function, and not marked reusable"
 _FIXED = (str, int, float, bytes, tuple, frozenset, Enum)
 _INDEX = re.compile(r"\[\d+\]")
 
@@ -30,11 +31,8 @@ class Memo:
     def __init__(
         self, site: Site, path: str, parts: Mapping[str, Any], obstacle: str | None
     ) -> None:
-        step, operation = site.step, site.step.node.operation
-        self._site, self._path = site, path
-        self._obstacle = {True: None, False: "it is not reusable", None: obstacle}[
-            operation.reusable
-        ]
+        step = site.step
+        self._site, self._path, self._obstacle = site, path, unless_declared(site, obstacle)
         inputs = [
             plain(site.value(each))
             for each in step.node.inputs
@@ -62,7 +60,7 @@ class Memo:
     async def recall(self) -> list[Any]:
         """The earlier answer in a list, or an empty list."""
         seam = self._site.seam
-        obstacle = self._obstacle or ("it is forced" if self._is_forced() else None)
+        obstacle = self._obstacle or forcing(self._site)
         if seam.previewing:
             return await self._find() if not obstacle else self.would_run(obstacle)
         effect = Effect("recall", f"{self._path}#recall", self._path, asked=lambda: self.key)
@@ -92,13 +90,21 @@ class Memo:
         ]
         return self.would_run(f"its {' and '.join(changed)} changed")
 
-    def _is_forced(self) -> bool:
-        forced, node = set(self._site.seam.config.force), self._site.step.node
-        steps = _INDEX.sub("", self._site.step.path).split("/") if forced else []
-        names = [re.split("[#~@]", step)[0] for step in steps]
-        places = ["/".join(names[: depth + 1]) for depth in range(len(names))]
-        places += [node.path, self._site.step.path]
-        return any(forced.intersection(addresses(place)) for place in places)
+
+def unless_declared(site: Site, obstacle: str | None) -> str | None:
+    """What stands in the way of reuse. An operation's `reusable` has the last word."""
+    return {True: None, False: "it is not reusable", None: obstacle}[
+        site.step.node.operation.reusable
+    ]
+
+
+def forcing(site: Site) -> str | None:
+    forced, step = set(site.seam.config.force), site.step
+    steps = _INDEX.sub("", step.path).split("/") if forced else []
+    names = [re.split("[#~@]", each)[0] for each in steps]
+    places = ["/".join(names[: depth + 1]) for depth in range(len(names))]
+    places += [step.node.path, step.path]
+    return "it is forced" if any(forced.intersection(addresses(p)) for p in places) else None
 
 
 def code_of(function: Callable[..., Any]) -> Any:

@@ -20,7 +20,7 @@ from crewmaster.operations.snapshot import schema_digest
 from crewmaster.operations.sources import private_copy
 from crewmaster.runner.ledger import Ledger
 from crewmaster.runner.prompt import write_prompt
-from crewmaster.runner.reuse import Memo, code_of
+from crewmaster.runner.reuse import A_FUNCTION, Memo, code_of
 from crewmaster.runner.scheduler import Step
 from crewmaster.runner.seam import Effect, Seam, describe_failure
 from crewmaster.runner.site import Site
@@ -146,7 +146,7 @@ class Session:
         memo = None
         if seam.journal is not None and (step.node.operation.reusable or seam.previewing):
             parts = {"code": code_of(bound.function), "schema": schema_digest(produces)}
-            memo = Memo(site, effect.path, parts, "it is a function, and not marked reusable")
+            memo = Memo(site, effect.path, parts, A_FUNCTION)
             memo.require_exact_inputs()
         if memo and (earlier := await memo.recall()):
             value = _restored(earlier[0], produces)

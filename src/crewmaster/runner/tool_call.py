@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from traceback import extract_tb
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,7 +12,9 @@ from pydantic_core import from_json
 from crewmaster._secrets import redact
 from crewmaster._values import digest, readable, well_formed
 from crewmaster.errors import (
+    BlockStoreError,
     BudgetExceededError,
+    ConfigurationError,
     ContractViolationError,
     JournalError,
     RunChangedError,
@@ -30,6 +33,7 @@ from crewmaster.tools.validation import pydantic_errors, schema_errors
 logger = logging.getLogger("crewmaster")
 
 MAX_TOOL_RESULT_BYTES = 2**20
+_NOT_THE_MODELS_TO_MEND = (ConfigurationError, BlockStoreError)
 _ENDS_THE_RUN = (
     RunPaused,
     BudgetExceededError,
@@ -130,11 +134,17 @@ class ToolRun:
         except ToolError as error:
             return failure(str(error))
         except Exception as error:
+            if tool.delegates and isinstance(error, _NOT_THE_MODELS_TO_MEND):
+                raise
             if timer.expired():
                 caveat = "" if tool.idempotent else " It may still have taken effect."
                 return failure(f"the tool timed out after {tool.timeout:g} s.{caveat}")
-            logger.info("%s: the tool %s raised %s", path, tool.name, type(error).__name__)
-            return failure(f"{type(error).__name__}: {error}")
+            cause, frame = f"{type(error).__name__}: {error}", extract_tb(error.__traceback__)[-1]
+            place = f"{frame.filename}:{frame.lineno}"
+            logger.warning(
+                "%s: the tool %s raised at %s: %s", path, tool.name, place, redact(cause)
+            )
+            return failure(cause)
 
     @property
     def _shown(self) -> str:

@@ -10,6 +10,8 @@ from agno.workflow import Step as WorkflowStep
 from by_hand import compose
 from work import IN_PROCESS, URL, Step, answer
 
+OPTIONS = {"base_url": URL, "api_key": "-"}
+
 
 @dataclass
 class InProcess(Model):
@@ -24,7 +26,7 @@ class InProcess(Model):
 
 @cache
 def model_named(name):
-    return InProcess(id=name) if name == IN_PROCESS else OpenAIChat(name, base_url=URL, api_key="-")
+    return InProcess(id=name) if name == IN_PROCESS else OpenAIChat(name, **OPTIONS)
 
 
 def agent(model, **options):

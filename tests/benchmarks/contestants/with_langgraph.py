@@ -49,16 +49,14 @@ def node(key, model):
     return step
 
 
-def lines(**models_by_key):
-    graph = StateGraph(State)
-    for key, models in models_by_key.items():
-        graph.add_sequence([(f"{key}{n}", node(key, model)) for n, model in enumerate(models)])
-        graph.add_edge(START, f"{key}0")
-    return graph.compile().with_config(recursion_limit=1000)
+def line(key, models):
+    graph = StateGraph(TypedDict("Line", {key: Step}))
+    graph.add_sequence([(f"{key}{n}", node(key, model)) for n, model in enumerate(models)])
+    return graph.add_edge(START, f"{key}0").compile().with_config(recursion_limit=1000)
 
 
 def chain(models):
-    graph = lines(left=models)
+    graph = line("left", models)
 
     async def run(value):
         return (await graph.ainvoke({"left": value}))["left"]
@@ -67,7 +65,10 @@ def chain(models):
 
 
 def branches(left, right):
-    graph = lines(left=left, right=right)
+    builder = StateGraph(State)  # a subgraph each: in one graph the branches move in lockstep
+    for key, models in (("left", left), ("right", right)):
+        builder.add_node(f"{key}_side", line(key, models)).add_edge(START, f"{key}_side")
+    graph = builder.compile()
 
     async def run(value):
         state = await graph.ainvoke({"left": value, "right": value})

@@ -12,7 +12,6 @@ import json
 import os
 import re
 import resource
-import statistics
 import sys
 import time
 
@@ -40,14 +39,14 @@ def numbers(steps):
 
 
 async def timed(go, expected, *, clock, tries):
-    """The median of the tries. Each result is checked."""
+    """The least of the tries. Each result is checked."""
     times = []
     for _ in range(tries):
         began = clock()
         result = await go()
         times.append(clock() - began)
         assert result == expected, result
-    return statistics.median(times)
+    return min(times)
 
 
 async def chain_cpu(contestant, model):

@@ -157,6 +157,8 @@ def open_project(
     environment = Environment()
     config = _read(file, environment) if file else ExecutionConfig()
     folder, database = config.source.folder if config.source else Path.cwd(), None
+    if _same_driver(config.runtime, changes.get("runtime")):  # another model of the same server
+        changes = {"runtime.use": changes.pop("runtime"), **changes}
     config = settings.applied(config, changes)
     if getattr(args, "no_journal", False):
         config = config.replace(journal=None)
@@ -164,6 +166,12 @@ def open_project(
         database = folder / ".crewmaster" / "runs.db"
         config = config.replace(journal=f"sqlite:///{database.as_posix()}")
     return Project(config, folder, environment.needed, fields, database)
+
+
+def _same_driver(configured: Any, wanted: Any) -> bool:
+    if not (isinstance(configured, Mapping) and isinstance(wanted, str)):
+        return False
+    return wanted.startswith(str(configured.get("use")).partition(":")[0] + ":")
 
 
 def find_file() -> Path | None:
