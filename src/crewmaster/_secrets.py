@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 _SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.I)
+_CREDENTIAL = re.compile(r"(^|[_-])(api[_-]?key|secret|password|authorization)$", re.I)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^\s/]*(?=@)")
 _URL_PARAMETER = re.compile(
     r"([?&][\w-]*(?:key|token|secret|password|signature|sig)=)[^&\s]+", re.I
@@ -33,9 +34,12 @@ def redact(text: str) -> str:
 
 
 def redact_data(data: Any) -> Any:
-    """`redact` for every text in JSON data."""
+    """`redact` for every text in JSON data. One under a name like ``api_key`` is masked whole."""
     if isinstance(data, dict):
-        return {key: redact_data(value) for key, value in data.items()}
+        return {
+            key: "***" if isinstance(item, str) and _CREDENTIAL.search(key) else redact_data(item)
+            for key, item in data.items()
+        }
     if isinstance(data, list):
         return [*map(redact_data, data)]
     return redact(data) if isinstance(data, str) else data

@@ -293,3 +293,15 @@ async def test_overlapping_runs_share_nothing(config):
         for n in range(8)
     ]
     assert await asyncio.gather(*runs) == [f"t{n} {n}" for n in range(8)]
+
+
+async def test_awaiting_a_task_that_was_cancelled_fails_the_operation_once(config):
+    tries = []
+
+    async def wait() -> int:
+        tries.append(task := asyncio.create_task(asyncio.Event().wait()))
+        task.cancel()
+        return await task
+
+    result = await run(Operation("wait", function=wait), config=config(None))
+    assert (result.status, len(tries)) == ("failed", 1)

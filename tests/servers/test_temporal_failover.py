@@ -7,7 +7,7 @@ import pytest
 from fleet import until
 from temporal_server import TemporalServer
 
-from crewmaster import execute, execute_stream, run
+from crewmaster import Budget, execute, execute_stream, run
 from crewmaster.errors import EngineError
 from crewmaster.plugins import as_plugin
 
@@ -44,6 +44,18 @@ async def test_a_killed_workers_run_goes_on_in_another(fleet_for):
     assert (chunks[shown].kind, chunks[shown].node_name) == ("retry", "held")
     assert [pid for _, pid, _ in fleet.events("end")] == [doomed.pid] * 3 + [heir.pid] * 2
     assert_paid_once(fleet)
+
+
+async def test_a_killed_workers_call_is_not_charged_to_the_budget(fleet_for):
+    fleet = fleet_for("relay", failover=5)
+    doomed, config = await fleet.worker(), fleet.config().replace(budget=Budget(calls=4))
+    caller = asyncio.create_task(execute(fleet.operation, config=config))
+    await fleet.is_held()
+    await fleet.worker()
+    doomed.kill()
+    doomed.wait()
+    fleet.release()
+    assert await caller == ANSWER
 
 
 async def test_a_run_outlives_a_restart_of_the_server(fleet_for, tmp_path):

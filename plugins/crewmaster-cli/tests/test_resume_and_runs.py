@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from crewmaster import ToolCall
+from crewmaster.execution.journal import Record
 
 SHOP = ("run", "--pipeline", "story:shop", "--set", "tools=story:tools", "--full")
 PAY = ToolCall("a", "pay", {"amount": 5})
@@ -87,3 +88,14 @@ def test_pruning_needs_a_choice_and_spares_paused_runs_unless_named(cli, three_r
     assert three_runs() == ["waiting"]
     cli("runs", "prune", "waiting")
     assert three_runs() == []
+
+
+def test_a_run_that_an_engine_has_is_pruned_only_by_its_status(cli):
+    async def hand_over():
+        start = Record("run", "", "started", data={"settings": {}, "engine": "Elsewhere"})
+        await cli.journal.open_run("live", "book")
+        await cli.journal.close_run("live", "running", [start])
+
+    asyncio.run(hand_over())
+    assert "live is being worked on" in cli("runs", "prune", "live").err
+    assert cli("runs", "prune", "live", "--status", "running").out.split() == ["live"]

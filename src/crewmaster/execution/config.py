@@ -122,6 +122,8 @@ class ExecutionConfig(Definition):
     """Take earlier results of operations that have not changed."""
     force: Many[str] = ()
     """Operations, by name or path, to redo in spite of `reuse`."""
+    take_over: bool = False
+    """Resume here a run that is still under way on an engine, which has lost it for good."""
 
     max_concurrency: PositiveInt = 64
     """Operations at work at once; also model calls, and items of one `for_each`."""

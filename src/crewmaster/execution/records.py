@@ -6,7 +6,7 @@ from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Record
 from crewmaster.execution.runtime import TokenUsage
 
-__all__ = ["latest", "open_interrupts", "paid_calls", "usage_of"]
+__all__ = ["is_with_engine", "latest", "open_interrupts", "paid_calls", "usage_of"]
 
 
 def latest(records: Iterable[Record]) -> dict[tuple[str, str], Record]:
@@ -32,3 +32,9 @@ def open_interrupts(records: Iterable[Record]) -> list[Interrupt]:
         for (kind, key), record in known.items()
         if kind == "interrupt" and ("answer", key) not in known
     ]
+
+
+def is_with_engine(records: Iterable[Record]) -> bool:
+    """Whether the run was handed to an engine, and has not ended. Its workers hold no claim."""
+    last = latest(each for each in records if each.kind == "run").get(("run", ""))
+    return last is not None and last.status == "started" and "engine" in last.data

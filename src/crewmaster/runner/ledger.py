@@ -17,11 +17,14 @@ class Spending:
     calls: int = 0
     tokens: int = 0
     money: float = 0.0
+    in_flight: int = 0
+    """Those of the calls that have not ended."""
 
     def add(self, other: "Spending") -> None:
         self.calls += other.calls
         self.tokens += other.tokens
         self.money += other.money
+        self.in_flight += other.in_flight
 
     def refuse_past(self, budget: Budget) -> None:
         for name in ("calls", "tokens", "money"):

@@ -23,6 +23,7 @@ from crewmaster.errors import (
 )
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.journal import Journal, Record, RunStatus
+from crewmaster.execution.records import is_with_engine
 from crewmaster.execution.runtime import TokenUsage
 from crewmaster.operations.plans import ExecutionPlan, compile_plan, with_inputs
 from crewmaster.operations.sources import Sources
@@ -85,8 +86,14 @@ async def conduct(order: Order) -> tuple[RunResult[Any], ExecutionPlan[Any]]:
         raise InvalidAnswerError(f"The journal has no run {run_id}. Set the paused run's run_id.")
     plan = await order.compiled(snapshot)
     stored = await _claim(journal, run_id, plan.root.name, config)
-    seam, status = Seam(run_id, config, journal, stored, observers), _last_status(stored)
+    seam = Seam(run_id, config, journal, stored, () if engine else observers)
+    status = last_status(stored)
     try:
+        if is_with_engine(stored) and not (engine or config.take_over):
+            raise RunLockedError(
+                f"Run {run_id} is under way on an engine. Attach to it with the same 'engine'; "
+                "or, if that has lost it for good, set take_over."
+            )
         if snapshot_in(stored) != snapshot:  # another process began the run while this one planned
             plan = await order.compiled(snapshot_in(stored))
         await seam.accept(config.answers)
@@ -99,7 +106,7 @@ async def conduct(order: Order) -> tuple[RunResult[Any], ExecutionPlan[Any]]:
             result = await _in_process(plan, seam, order)
             status = result.status
             return result, plan
-        _mark_start(seam, plan)
+        _mark_start(seam, plan, engine=type(engine).__name__)
         status = "running"
     except Exception:
         status = "failed" if status == "cancelled" else status
@@ -108,7 +115,7 @@ async def conduct(order: Order) -> tuple[RunResult[Any], ExecutionPlan[Any]]:
         await _close(journal, seam, status)
     from crewmaster.runner.remote import Job
 
-    job = Job(run_id, plan, config, journal, order.channels)
+    job = Job(run_id, plan, config, journal, order.channels, stored)
     return await engine.run(job), plan
 
 
@@ -215,10 +222,12 @@ async def _in_process(plan: ExecutionPlan[Any], seam: Seam, order: Order) -> Run
     return result
 
 
-def _mark_start(seam: Seam, plan: ExecutionPlan[Any]) -> None:
+def _mark_start(seam: Seam, plan: ExecutionPlan[Any], **about: str) -> None:
     settings = seam.config.model_dump(mode="json", include=set(RUN_SETTINGS), fallback=repr)
-    settings["runtime_hints"] = redact_data(settings["runtime_hints"])
-    seam.mark("run", "", "started", name=plan.root.name, data={"settings": settings})
+    hints, masked = settings["runtime_hints"], redact_data(settings["runtime_hints"])
+    secret = [name for name in hints if hints[name] != masked[name]]
+    settings |= {"runtime_hints": masked, "secret_hints": secret}
+    seam.mark("run", "", "started", name=plan.root.name, data={"settings": settings, **about})
 
 
 async def _close(journal: Journal, seam: Seam, status: RunStatus) -> None:
@@ -235,8 +244,10 @@ async def _close(journal: Journal, seam: Seam, status: RunStatus) -> None:
         logger.warning("%s: the journal did not take the run's end: %s", seam.run_id, error)
 
 
-def _last_status(stored: Sequence[Record]) -> RunStatus:
+def last_status(stored: Sequence[Record]) -> RunStatus:
     """What a run goes back to if this call turns out to be a mistake."""
+    if is_with_engine(stored):
+        return "running"
     last = next((record.status for record in reversed(stored) if record.kind == "run"), "failed")
     known: dict[str, RunStatus] = {"done": "completed", "paused": "paused", "skipped": "skipped"}
     return known.get(last, "failed")

@@ -90,7 +90,7 @@ class _Call:
                 runtime, response = await self._first_success()
             except Exception:
                 if self._is_counted:
-                    await self._site.ledger.change(Spending(calls=-1))
+                    await self._site.ledger.change(Spending(calls=-1, in_flight=-1))
                 raise
             response, charge = self._settled(runtime, response)
             seam.ledger.usages.append(response.token_usage)
@@ -152,7 +152,7 @@ class _Call:
     async def _count(self) -> None:
         """Only after any wait, during which other calls may have spent the budget."""
         if not self._is_counted:
-            await self._site.ledger.change(Spending(calls=1), if_within_budget=True)
+            await self._site.ledger.change(Spending(calls=1, in_flight=1), if_within_budget=True)
             self._is_counted = True
 
     async def _once(self, driver: RuntimeDriver, request: RuntimeRequest) -> RuntimeResponse:
@@ -248,7 +248,8 @@ class _Call:
                 input_tokens=_estimated_input(self._request), output_tokens=len(reply.text) // 4
             )
         price = runtime.entry(self._site.config.prices)
-        charge = Spending(0, counted.total_tokens or 0, price.of(counted) if price else 0.0)
+        money = price.of(counted) if price else 0.0
+        charge = Spending(0, counted.total_tokens or 0, money, in_flight=-1)
         cost = charge.money if price and not is_unknown else usage.cost
         changes: dict[str, Any] = {"calls": 1, "unreported_calls": int(is_unknown), "cost": cost}
         usage = TokenUsage(**usage.__dict__ | changes)

@@ -152,8 +152,7 @@ class Scheduler:
             await self._worker.report(step, "failed")
             raise
         except (Exception, asyncio.CancelledError) as cause:
-            task = asyncio.current_task()
-            if isinstance(cause, asyncio.CancelledError) and task and task.cancelling():
+            if is_own_cancellation(cause):
                 await self._worker.report(step, "cancelled")
                 raise
             return await self._fail(step, cause)
@@ -256,6 +255,12 @@ class Scheduler:
                 else:
                     return _Absent.SKIPPED
         return None
+
+
+def is_own_cancellation(cause: BaseException) -> bool:
+    """A function that awaited some other, cancelled task has merely failed."""
+    task = asyncio.current_task()
+    return isinstance(cause, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
 def as_run_error(cause: BaseException, path: str) -> CrewMasterError:

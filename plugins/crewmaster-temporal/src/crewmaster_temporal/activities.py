@@ -34,9 +34,9 @@ class Activities:
         """The values come apart from the task, so that the journal keeps each large one once."""
         task = {**task, "values": values}
         with self._beating():
-            if task["listening"] == NO_CHUNKS:
-                return await self._outpost.perform(task)
             info = activity.info()
+            if task["listening"] == NO_CHUNKS:
+                return await self._outpost.perform(task, again=info.attempt > 1)
             writer = self._writer(task["run_id"], info.workflow_run_id)
             outcome = await self._outpost.perform(
                 task, writer.put, detail=task["listening"] == ALL_CHUNKS, again=info.attempt > 1

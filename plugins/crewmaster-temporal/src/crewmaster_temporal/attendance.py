@@ -12,7 +12,6 @@ from temporalio.exceptions import ActivityError, CancelledError, WorkflowAlready
 from temporalio.service import RPCError, RPCStatusCode
 
 from crewmaster.errors import EngineError, JournalError
-from crewmaster.execution.journal import RunStatus
 from crewmaster.runner.remote import Job
 from crewmaster_temporal.chunks import ChunkReader
 from crewmaster_temporal.settings import Settings, may_pass, unreachable, workflow_id
@@ -85,8 +84,9 @@ class Attendance:
                     await self._handle.signal(LISTEN, listening)
             return False
         except RPCError as error:
-            await mark_stopped(job, "failed")
-            raise unreachable(settings, error) from error
+            failure = unreachable(settings, error)
+            await job.stop(failure, began=False)
+            raise failure from error
         return True
 
     async def _follow(self) -> Json:
@@ -107,12 +107,12 @@ class Attendance:
         try:
             return await _first(self._result(), watch.until_stuck())
         except WorkflowFailureError as error:
-            was_cancelled = isinstance(error.cause, CancelledError)
-            if not was_cancelled:
-                await mark_stopped(self._job, "failed")
-            raise EngineError(_explain_end(self._job.run_id, error)) from error
+            failure = EngineError(_explain_end(self._job.run_id, error))
+            if not isinstance(error.cause, CancelledError):
+                await self._job.stop(failure, began=True)
+            raise failure from error
         except EngineError as error:
-            if await self._withdraw("failed"):
+            if await self._withdraw(error):
                 raise
             raise EngineError(
                 f"{error.message} Run {self._job.run_id} stays in Temporal, and goes on when it "
@@ -132,7 +132,9 @@ class Attendance:
         """Unless the run is to go on, return only when its tasks have stopped."""
         try:
             await starting
-            if self._settings.on_leave == "detach" or await self._withdraw("cancelled"):
+            if self._settings.on_leave == "detach" or await self._withdraw(
+                asyncio.CancelledError()
+            ):
                 return
             await self._handle.cancel()
             watch = Watch(self._client, self._settings, self._handle.id)
@@ -142,7 +144,7 @@ class Attendance:
             if getattr(error, "status", None) != RPCStatusCode.NOT_FOUND:
                 logger.warning("Run %s may not have stopped. %s", self._job.run_id, error)
 
-    async def _withdraw(self, status: RunStatus) -> bool:
+    async def _withdraw(self, cause: BaseException) -> bool:
         """End a run that no worker has seen, so that it does not begin later with nobody there."""
         if self._settings.on_leave == "detach":
             return False
@@ -154,15 +156,8 @@ class Attendance:
             await self._handle.terminate(reason="No worker took it.", rpc_timeout=_BRIEFLY)
         except RPCError:
             return False
-        await mark_stopped(self._job, status)
+        await self._job.stop(cause, began=False)
         return True
-
-
-async def mark_stopped(job: Job, status: RunStatus) -> None:
-    """Where no worker will conclude a run, keep the journal from listing it as running."""
-    with contextlib.suppress(JournalError):
-        await job.journal.open_run(job.run_id, job.plan.root.name, job.config.scope)
-        await job.journal.close_run(job.run_id, status)
 
 
 async def _first(*work: Coroutine[Any, Any, Json]) -> Json:

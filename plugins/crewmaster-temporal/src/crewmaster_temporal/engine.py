@@ -11,7 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from crewmaster import CrewMasterError, ExecutionConfig, RunResult
 from crewmaster.errors import EngineError
 from crewmaster.runner.remote import Job
-from crewmaster_temporal.attendance import Attendance, mark_stopped
+from crewmaster_temporal.attendance import Attendance
 from crewmaster_temporal.settings import (
     Settings,
     connect,
@@ -35,7 +35,8 @@ class TemporalEngine(Settings):
             error.run_id = job.run_id
             raise
         if not ending["is_stored"]:
-            await mark_stopped(job, "failed")
+            causes = "; ".join(each["error"] for each in ending["errors"])
+            await job.stop(EngineError(causes), began=False)
         return await job.result(ending)
 
     async def cancel(self, run_id: str) -> bool:
@@ -55,8 +56,8 @@ class TemporalEngine(Settings):
         try:
             refuse_private(job.journal)
             return through_journal(await self._client(folder_of(job.config)), self, job.journal)
-        except CrewMasterError:
-            await mark_stopped(job, "failed")
+        except CrewMasterError as error:
+            await job.stop(error, began=False)
             raise
 
     async def _client(self, folder: Path) -> Client:

@@ -37,6 +37,7 @@ class Course:
         config = ExecutionConfig.model_construct(journal="shared", **settings)
         self._scheduler = Scheduler(root, lists, self, config)
         self._told: set[str] = set()
+        self._began: set[str] = set()
         self._untold: list[Json] = []
         self._artifacts: dict[str, str] = {}
 
@@ -77,8 +78,12 @@ class Course:
         """A worker records the steps that it does. The rest go with the verdict."""
         if status == "done" and step.node.operation.kind == "artifact":
             self._artifacts.setdefault(self._scheduler.short(step.path), step.path)
+        if status == "started":
+            self._began.add(step.path)
         if status == "started" or step.path in self._told:
             return
+        if step.path not in self._began and status != "skipped" and outcome is None:
+            return  # it never started
         data: Json = describe_failure(outcome)[1] if isinstance(outcome, Exception) else {}
         if status == "done":
             data = {"output": self._wire.pack_result(step.path, outcome), "reused": False}

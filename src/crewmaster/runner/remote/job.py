@@ -1,19 +1,23 @@
 """The caller's end of a run that an engine does."""
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from crewmaster._values import load
 from crewmaster.collaboration.protocol import CollaborationResult
-from crewmaster.errors import ConfigurationError, ExecutionError
+from crewmaster.errors import ConfigurationError, ExecutionError, JournalError
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.interrupts import Interrupt
-from crewmaster.execution.journal import Journal
+from crewmaster.execution.journal import Journal, Record, RunStatus
 from crewmaster.execution.runtime import RuntimeStreamChunk, TokenUsage
 from crewmaster.operations.plans import ExecutionPlan
+from crewmaster.runner.lifecycle import last_status
 from crewmaster.runner.remote.wire import Json, Wire, error_from
 from crewmaster.runner.results import RunResult
+from crewmaster.runner.seam import describe_failure
 from crewmaster.runner.stream import Channel
 
 
@@ -27,9 +31,10 @@ class Job:
         config: ExecutionConfig,
         journal: Journal,
         channels: Sequence[Channel],
+        earlier: Sequence[Record] = (),
     ) -> None:
         self.run_id, self.plan, self.config, self.journal = run_id, plan, config, journal
-        self._channels = channels
+        self._channels, self._earlier = channels, [each for each in earlier if each.kind == "run"]
         self._wire = Wire({node.path: node for node in plan.walk()})
 
     @property
@@ -75,6 +80,22 @@ class Job:
             errors,
             dict(map(self._collaboration, ending["collaborations"])),
         )
+
+    async def stop(self, cause: BaseException, *, began: bool) -> None:
+        """Store the run's end where no worker will.
+
+        If nothing `began`, a run that was there before this call stays as it was.
+        """
+        name, now = self.plan.root.name, time.time()
+        ended, details = describe_failure(cause)
+        status: RunStatus = "failed" if ended == "failed" else "cancelled"
+        data = {"errors": [details] if details else []}
+        record = Record("run", "", ended, name=name, started=now, ended=now, data=data)
+        if self._earlier and not began:
+            status, record = last_status(self._earlier), self._earlier[-1]
+        with suppress(JournalError):
+            await self.journal.open_run(self.run_id, name, self.config.scope)
+            await self.journal.close_run(self.run_id, status, [record])
 
     def _collaboration(self, entry: Json) -> tuple[str, CollaborationResult[Any]]:
         """Its transcript holds JSON: the types that a protocol asked for are its own."""

@@ -1,15 +1,25 @@
 """A worker's end of a run: it holds the definitions, the keys and the live resources."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from traceback import format_exception
 from typing import Any, get_args
 
+from crewmaster._definition import listed
 from crewmaster._loops import settle
+from crewmaster._secrets import redact
 from crewmaster._values import digest
-from crewmaster.errors import ConfigurationError, JournalError, RunChangedError, RunPaused
-from crewmaster.execution.config import Budget, ExecutionConfig
+from crewmaster.errors import (
+    ConfigurationError,
+    CrewMasterError,
+    JournalError,
+    RunChangedError,
+    RunPaused,
+)
+from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Journal, Record
 from crewmaster.execution.records import latest, usage_of
@@ -20,20 +30,23 @@ from crewmaster.operations.plans import ExecutionPlan, wire
 from crewmaster.operations.snapshot import schema_digest
 from crewmaster.operations.sources import Sources
 from crewmaster.operations.tree import type_key
-from crewmaster.runner.ledger import Ledger, Spending
+from crewmaster.plugins.loading import verify
+from crewmaster.runner.ledger import Ledger
 from crewmaster.runner.lifecycle import SNAPSHOT, Order, load_services, mark_end, snapshot_in
 from crewmaster.runner.remote.course import Course, Dispatch
+from crewmaster.runner.remote.shared_ledger import SharedLedger
 from crewmaster.runner.remote.wire import Json, Wire, error_from, pack_error, pack_list
 from crewmaster.runner.results import RunResult
-from crewmaster.runner.scheduler import Step, as_run_error
+from crewmaster.runner.scheduler import Step, as_run_error, is_own_cancellation
 from crewmaster.runner.seam import Seam
 from crewmaster.runner.session import Session, storable
 from crewmaster.runner.stream import DETAIL, Channel
 
+logger = logging.getLogger("crewmaster")
+
 Listener = Callable[[Json], Awaitable[None]]
 
 _PLANS_KEPT = 64
-_SPENT = "spent"
 
 
 class Outpost:
@@ -42,6 +55,8 @@ class Outpost:
     def __init__(self, operation: Operation[Any], config: ExecutionConfig) -> None:
         if config.journal is None:
             raise ConfigurationError("A worker needs the journal that the runs are stored in.")
+        for runtime in listed(config.runtime):
+            verify("drivers", runtime)
         self._operation, self._config = operation, config.model_copy(update={"engine": None})
         self._nodes = {node.path: node for node in wire(operation, config)}
         self._plans: dict[str, asyncio.Future[tuple[ExecutionPlan[Any], Wire]]] = {}
@@ -74,7 +89,7 @@ class Outpost:
         settings, limit = start.data["settings"], start.data["settings"].get("run_timeout")
         plan, _ = await self._plan(journal, run_id, settings)
         if settings["budget"]:
-            await _SharedLedger(None, journal, run_id).reset(Ledger(None, records).spent)
+            await SharedLedger(None, journal, run_id).reset(Ledger(None, records).spent)
         lists = {
             node.path: pack_list(plan.store.get(node.items.type), node.items.type)
             for node in plan.walk()
@@ -100,7 +115,7 @@ class Outpost:
     ) -> Json:
         """Do one task. `listener` gets its stream, for `Job.emit`. Raises only `JournalError`.
 
-        `again` says that a lost attempt may have streamed text, which is void now.
+        `again` says that an attempt was lost: its streamed text and its calls in flight are void.
         """
         journal, _, *observers = await load_services(self._config)
         run_id = task["run_id"]
@@ -111,7 +126,9 @@ class Outpost:
         config, step = plan.sources.config, codec.step(task)
         seam = Seam(run_id, config, journal, await _records_of(journal, task), observers)
         if config.budget:
-            seam.ledger = _SharedLedger(config.budget, journal, run_id)
+            seam.ledger = ledger = SharedLedger(config.budget, journal, run_id, task["id"])
+            if again:
+                await ledger.release_lost_calls()
         channels = [_Forward(listener, codec, detail)] if listener else []
         session = Session(plan, config, seam, channels)
         try:
@@ -171,7 +188,7 @@ class Outpost:
         snapshot = snapshot_in(await journal.records(run_id, SNAPSHOT))
         if snapshot is None:
             raise ConfigurationError(f"The worker's journal has no run {run_id}.")
-        config = self._config.replace(run_id=run_id, **settings)
+        config = self._config.replace(run_id=run_id, **self._unmasked(settings))
         sources = Sources(self._operation, None, {}, None, None, None, config)
         try:
             plan = await Order(sources).compiled(snapshot)
@@ -180,6 +197,17 @@ class Outpost:
                 f"This worker has other definitions than the run. {error}"
             ) from None
         return plan, Wire({node.path: node for node in plan.walk()})
+
+    def _unmasked(self, settings: Json) -> Json:
+        """A hint that holds a secret is stored masked, and comes from this worker's settings."""
+        settings, own = dict(settings), self._config.runtime_hints
+        secret = settings.pop("secret_hints")
+        if missing := [name for name in secret if name not in own]:
+            raise ConfigurationError(
+                f"The hint '{missing[0]}' holds a secret, so it is not sent to workers. Set it in "
+                "the runtime_hints of the worker's configuration too."
+            )
+        return settings | {"runtime_hints": settings["runtime_hints"] | {n: own[n] for n in secret}}
 
 
 async def _attempt(session: Session, step: Step, task: Json, codec: Wire) -> Json:
@@ -203,10 +231,12 @@ async def _attempt(session: Session, step: Step, task: Json, codec: Wire) -> Jso
     except RunPaused as pause:
         await session.report(step, "paused")
         return {"interrupts": [each.model_dump(mode="json") for each in pause.interrupts]}
-    except asyncio.CancelledError:
-        await session.report(step, "cancelled")
-        raise
-    except Exception as cause:
+    except (Exception, asyncio.CancelledError) as cause:
+        if is_own_cancellation(cause):
+            await session.report(step, "cancelled")
+            raise
+        if not isinstance(cause, CrewMasterError):  # the caller gets no traceback
+            logger.warning("%s failed.\n%s", step.path, redact("".join(format_exception(cause))))
         error = as_run_error(cause, step.path)
         if is_work:
             await session.report(step, "failed", error)
@@ -265,31 +295,3 @@ class _Forward(Channel):
         if chunk.artifact is not None and self._codec.node_at(chunk.path):
             data["artifact"] = self._codec.pack_result(chunk.path, chunk.artifact)
         await self._listener(data)
-
-
-class _SharedLedger(Ledger):
-    """Counts in a document of the journal, so that all workers draw on one budget."""
-
-    def __init__(self, budget: Budget | None, journal: Journal, run_id: str) -> None:
-        super().__init__(budget)
-        self._journal, self._scope = journal, f"run:{run_id}"
-
-    async def reset(self, spent: Spending) -> None:
-        await self._update(lambda _: spent)
-
-    async def change(self, amount: Spending, *, if_within_budget: bool = False) -> None:
-        def added(spent: Spending) -> Spending:
-            if if_within_budget and self.budget:
-                spent.refuse_past(self.budget)
-            spent.add(amount)
-            return spent
-
-        await self._update(added)
-
-    async def _update(self, change: Callable[[Spending], Spending]) -> None:
-        while True:
-            stored = await self._journal.read(self._scope, _SPENT)
-            spent = change(Spending(**stored.value) if stored else Spending())
-            version = stored.version if stored else 0
-            if await self._journal.write(self._scope, _SPENT, asdict(spent), version):
-                return

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from crewmaster import ConfigurationError, RunLockedError
 from crewmaster.execution.journal import Record, RunInfo, RunStatus
-from crewmaster.execution.records import latest, open_interrupts, usage_of
+from crewmaster.execution.records import is_with_engine, latest, open_interrupts, usage_of
 from crewmaster_cli import answers, terminal
 from crewmaster_cli.exits import Exit
 from crewmaster_cli.progress import spending
@@ -89,6 +89,9 @@ async def _prune(project: Project, args: argparse.Namespace) -> int:
     spared = await journal.runs(args.scope, args.keep) if journal and args.keep else []
     for run in (run for run in runs if run not in spared):
         try:
+            may_be_live = run.status == "running" and not args.status
+            if may_be_live and journal and is_with_engine(await journal.records(run.run_id)):
+                raise RunLockedError(run.run_id)
             if journal and not args.dry_run:
                 await journal.delete_run(run.run_id)
             pruned.append(run.run_id)
