@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +13,22 @@ from pydantic import BaseModel, ValidationError
 from crewmaster import ConfigurationError, Interrupt, JournalError, Message
 from crewmaster.execution.journal import Document
 from crewmaster.plugins import Definition
+from crewmaster_host._errors import UnstorableError
 
-__all__ = ["PREFIX", "Address", "Conversation", "OpenTurn", "Stored", "Waiting", "check_scope"]
+__all__ = [
+    "PREFIX",
+    "Address",
+    "Conversation",
+    "OpenTurn",
+    "Stored",
+    "Waiting",
+    "check_scope",
+    "check_whole",
+]
 
 PREFIX = "conversation:"
 _LONGEST_NAME = 200
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Conversation(Definition):
@@ -47,6 +59,12 @@ def _check_name(what: str, name: object) -> None:
         raise ConfigurationError(
             f"The {what} must have 1 to {_LONGEST_NAME} characters, and has {len(name)}."
         )
+    check_whole(what, name)
+
+
+def check_whole(what: str, text: str) -> None:
+    if _SURROGATE.search(text):
+        raise ConfigurationError(f"The {what} has half a character: a lone UTF-16 surrogate.")
 
 
 def digest(*parts: Any) -> str:
@@ -129,6 +147,18 @@ class Stored(BaseModel):
                 else "The stored conversation is damaged. Restore the journal from a backup."
             ) from error
 
+    def dump(self) -> Any:
+        """The document's value, if `read` would accept it: its parser is the stricter."""
+        try:
+            value = self.model_dump(mode="json")
+            self.model_validate_json(json.dumps(value))
+        except ValueError as error:
+            raise UnstorableError from error
+        return value
+
+    def add_turn(self, messages: Sequence[Message]) -> None:
+        self.turns.append([_storable(each) if each.tool_calls else each for each in messages])
+
     @property
     def messages(self) -> list[Message]:
         return [message for turn in self.turns for message in turn]
@@ -137,7 +167,10 @@ class Stored(BaseModel):
         """Drop the oldest turns. The newest stays, whatever its size."""
         kept: list[list[Message]] = []
         for turn in reversed(self.turns[-max_turns:]):
-            max_bytes -= sum(len(message.model_dump_json().encode()) for message in turn)
+            try:
+                max_bytes -= sum(len(message.model_dump_json().encode()) for message in turn)
+            except ValueError as error:
+                raise UnstorableError from error
             if kept and max_bytes < 0:
                 break
             kept.append(turn)
@@ -152,3 +185,17 @@ class Stored(BaseModel):
             interrupts=turn.interrupts if turn else (),
             expires=turn.expires if turn else None,
         )
+
+
+def _storable(message: Message) -> Message:
+    """Arguments that nest too deeply, or hold half a character, are kept as JSON text."""
+    calls = []
+    for call in message.tool_calls:
+        try:
+            Stored(
+                session_id="", agent="", turns=[[Message("assistant", tool_calls=(call,))]]
+            ).dump()
+            calls.append(call)
+        except UnstorableError:
+            calls.append(call.model_copy(update={"arguments": json.dumps(call.arguments)}))
+    return message.model_copy(update={"tool_calls": tuple(calls)})

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from crewmaster import CrewMasterError, Interrupt
+from crewmaster import CrewMasterError, Interrupt, JournalError
 
-__all__ = ["ConversationBusyError", "ConversationPausedError", "HostClosedError"]
+__all__ = ["ConversationBusyError", "ConversationPausedError", "HostClosedError", "UnstorableError"]
 
 
 class ConversationBusyError(CrewMasterError):
@@ -30,3 +30,13 @@ class HostClosedError(CrewMasterError):
     """The host has not been started, or has been closed."""
 
     code = "host_closed"
+
+
+class UnstorableError(JournalError):
+    """Writing the turn would leave a conversation that cannot be read."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The turn cannot be stored: it has data that nests too deeply, or half a character. "
+            "It is not in the history, and the conversation can go on without it."
+        )

@@ -183,9 +183,9 @@ class AgentHost:
         return await export_scope(self._turns.journal, scope)
 
     async def erase(self, scope: str) -> None:
-        """Remove all that `export` gives. A turn at work fails, and leaves nothing behind."""
+        """Remove all that `export` gives. Turns at work fail, as do those queued in this host."""
         check_scope(scope)
-        await self._turns.journal.erase(scope)
+        await self._turns.erase(scope)
 
     @property
     def _turns(self) -> Turns:

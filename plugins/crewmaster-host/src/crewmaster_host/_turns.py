@@ -1,9 +1,10 @@
 """How a turn begins, pauses, goes on and ends. Every change is made under the lock."""
 
+import asyncio
 import contextlib
-import re
 import secrets
 import time
+import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -24,8 +25,8 @@ from crewmaster import (
 )
 from crewmaster.execution.journal import Journal
 from crewmaster.plugins import Definition, did_you_mean, plain, type_name
-from crewmaster_host._conversation import Address, OpenTurn, Stored, digest
-from crewmaster_host._errors import ConversationPausedError
+from crewmaster_host._conversation import Address, OpenTurn, Stored, check_whole, digest
+from crewmaster_host._errors import ConversationPausedError, UnstorableError
 from crewmaster_host._locks import Locks
 
 __all__ = ["Answer", "Call", "Grant", "Limits", "Turns"]
@@ -34,7 +35,6 @@ Answer = Callable[..., Awaitable[AgentResult[Any]]]
 """`Agent.run`, or something that takes the same arguments, the agent first."""
 
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _THE_HOSTS_OWN = frozenset({"run_id", "journal", "scope", "answers"})
 
 
@@ -87,15 +87,22 @@ class Turns:
     def __init__(self, agents: Mapping[str, Agent], journal: Journal, limits: Limits) -> None:
         self.journal, self._agents, self._limits = journal, agents, limits
         self._locks = Locks(journal, limits.max_wait)
+        self._erasures = weakref.WeakValueDictionary[str, asyncio.Event]()
+        """For each scope with messages in hand, what its next erasure sets."""
 
     async def take(self, call: Call, answer: Answer) -> AgentResult[Any]:
         if not isinstance(call.prompt, str):
             raise ConfigurationError(f"The prompt must be text, not {type(call.prompt).__name__}.")
-        if _SURROGATE.search(call.prompt):
-            raise ConfigurationError("The prompt has half a character: a lone UTF-16 surrogate.")
+        check_whole("prompt", call.prompt)
         address, asked = call.address, call.fingerprint
+        erasure = self._erasures.setdefault(address.scope, asyncio.Event())
         async with self._locks.hold(address):
             stored, version = await self.read(address)
+            if erasure.is_set():
+                raise JournalError(
+                    "The conversation was erased while this message waited for its turn. Send it "
+                    "again to start a new one."
+                )
             agent = self._agent(call.agent, stored)
             stored = stored or Stored(session_id=address.session_id, agent=agent.name)
             turn = stored.open_turn
@@ -150,6 +157,11 @@ class Turns:
             await self._write(address, stored, version)
             return True
 
+    async def erase(self, scope: str) -> None:
+        if erasure := self._erasures.pop(scope, None):
+            erasure.set()
+        await self.journal.erase(scope)
+
     async def read(self, address: Address) -> tuple[Stored | None, int]:
         document = await self.journal.read(address.scope, address.name)
         return (Stored.read(document), document.version) if document else (None, 0)
@@ -167,7 +179,7 @@ class Turns:
             result = await answer(agent, *arguments, call.output_type, config=config)
         except BaseException as error:
             with contextlib.suppress(JournalError):
-                version = await self._version_for(address, turn)
+                _, version = await self._still_open(address, turn)
                 if isinstance(error, RunChangedError) and not turn.waiting:
                     stored.open_turn = None  # or every repetition of the message would fail
                     await self._write(address, stored, version)
@@ -175,24 +187,33 @@ class Turns:
         if result.stop_reason == "paused":
             turn.pause(result.interrupts, self._limits.pause_ttl)
         else:
-            stored.turns.append(result.messages[len(history) :])
-            stored.trim(self._limits.max_turns, self._limits.max_bytes)
+            stored.add_turn(result.messages[len(history) :])
             stored.open_turn = None
-        await self._write(address, stored, await self._version_for(address, turn))
+        await self._end(address, stored, turn)
         return result
 
-    async def _version_for(self, address: Address, turn: OpenTurn) -> int:
-        """The document's version, if this is still its turn."""
+    async def _end(self, address: Address, stored: Stored, turn: OpenTurn) -> None:
+        """Store the outcome of a turn that has finished or paused."""
+        before, version = await self._still_open(address, turn)
+        try:
+            stored.trim(self._limits.max_turns, self._limits.max_bytes)
+            await self._write(address, stored, version)
+        except UnstorableError:
+            before.open_turn = None  # or every repetition of the message would fail
+            await self._write(address, before, version)
+            raise
+
+    async def _still_open(self, address: Address, turn: OpenTurn) -> tuple[Stored, int]:
+        """The document and its version, if this is still its turn."""
         stored, version = await self.read(address)
         if stored and stored.open_turn and stored.open_turn.run_id == turn.run_id:
-            return version
+            return stored, version
         if stored is None:  # a run that opened just after the erasure holds the erased history
             await self.journal.delete_run(turn.run_id)
         raise _lost()
 
     async def _write(self, address: Address, stored: Stored, version: int) -> None:
-        value = stored.model_dump(mode="json")
-        if not await self.journal.write(address.scope, address.name, value, version):
+        if not await self.journal.write(address.scope, address.name, stored.dump(), version):
             raise _lost()
 
     async def _paused(
