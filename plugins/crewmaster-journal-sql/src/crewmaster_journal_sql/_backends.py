@@ -49,6 +49,7 @@ class Sqlite:
                     raise
                 time.sleep(0.01)
         connection.exec_driver_sql("PRAGMA synchronous = FULL")
+        connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
         self._inode = os.stat(self.label).st_ino
 
     def execute(self, connection: sa.Connection, statement: Any, rows: Rows = ({},)) -> list[Any]:
@@ -64,6 +65,15 @@ class Sqlite:
             return driver.executemany(sql, rows).fetchall()
         except sqlite3.Error as error:
             raise sa.exc.DBAPIError(sql, None, error) from error
+
+    def purge(self, connection: sa.Connection, patience: float) -> bool:
+        """Empty the write-ahead log, which has old pages. False if another connection uses it."""
+        wait = "PRAGMA busy_timeout = {:.0f}".format
+        connection.exec_driver_sql(wait(min(patience, self._timeout) * 1000)).close()
+        try:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(wait(self._timeout * 1000)).close()
 
     def is_stale(self) -> bool:
         """Whether the file was removed or replaced, so that writes would go nowhere."""
@@ -131,6 +141,10 @@ class Postgresql:
         result = connection.execute(statement, rows)
         return list(result) if result.returns_rows else []
 
+    def purge(self, connection: sa.Connection, patience: float) -> bool:
+        """Dead rows are left to the server's vacuum."""
+        return True
+
     def is_stale(self) -> bool:
         return False
 
@@ -175,8 +189,8 @@ def backend_for(location: str, timeout: float) -> Backend:
     except (sa.exc.ArgumentError, ValueError):
         pass
     raise ConfigurationError(
-        "The journal's URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE. "
-        "Write an '@' in a user name or password as %40."
+        "The journal's URL must be sqlite:///PATH or postgresql://USER@HOST/DATABASE, with any "
+        "password as USER:PASSWORD. Write an '@' in a user name or password as %40."
     )
 
 

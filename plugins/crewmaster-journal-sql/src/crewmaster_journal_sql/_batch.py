@@ -49,6 +49,9 @@ class Batch:
         self._connection, self._backend, self._claims = connection, backend, claims
         self.held = dict(claims.held)
         """The journal's claims as they will be once this transaction commits."""
+        self.erased = False
+        self.removed_data = False
+        """Whether records or documents went. Hosts delete an empty run on every turn."""
         self._runs: dict[str, _Run | None] = {}
         self._created: list[_Run] = []
         self._changed: dict[str, _Run] = {}
@@ -149,6 +152,7 @@ class Batch:
 
     def erase(self, scope: str) -> None:
         self.flush()
+        self.erased = True
         in_scope = _LOCKING.where(RUNS.c.scope == escape(scope)).order_by(RUNS.c.run_id)
         ids = self._connection.scalars(in_scope).all()
         for start in range(0, len(ids), _IDS_PER_QUERY):
@@ -193,9 +197,12 @@ class Batch:
 
     def _delete(self, stored_ids: Sequence[str]) -> None:
         scopes = [f"run:{stored_id}" for stored_id in stored_ids]
-        self._connection.execute(DOCUMENTS.delete().where(DOCUMENTS.c.scope.in_(scopes)))
-        for table in (RECORDS, RUNS):
-            self._connection.execute(table.delete().where(table.c.run_id.in_(stored_ids)))
+        for statement in (
+            DOCUMENTS.delete().where(DOCUMENTS.c.scope.in_(scopes)),
+            RECORDS.delete().where(RECORDS.c.run_id.in_(stored_ids)),
+        ):
+            self.removed_data |= self._connection.execute(statement).rowcount > 0
+        self._connection.execute(RUNS.delete().where(RUNS.c.run_id.in_(stored_ids)))
         for stored_id in stored_ids:
             self._runs[stored_id] = None
             self.held.pop(unescape(stored_id), None)

@@ -56,6 +56,15 @@ class Database:
                 self.close()
                 raise
 
+    def purge(self, patience: float) -> bool:
+        """Try to rid the files of what was deleted, and say whether that worked."""
+        try:
+            return self.run(
+                lambda connection: self.backend.purge(connection, patience), write=False
+            )
+        except JournalError:
+            return False
+
     def close(self) -> None:
         """Also undoes an unfinished transaction."""
         connection, self._connection = self._connection, None

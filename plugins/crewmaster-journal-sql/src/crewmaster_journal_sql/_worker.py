@@ -26,6 +26,7 @@ logger = logging.getLogger("crewmaster.journal")
 _MOST_JOBS = 1000
 _IDLE_SECONDS = 30
 _EXIT_SECONDS = 5
+_PURGE_SECONDS = 0.25  # an erasure's wait for other connections, which holds up all writers
 
 
 @dataclass(slots=True)
@@ -53,6 +54,7 @@ class Worker:
         self._idle = threading.Event()
         self._pid = os.getpid()
         self._renew_at = 0.0
+        self._is_purged = True
 
     def submit(self, job: Job) -> asyncio.Future[Any]:
         """Queue a job. Cancelling the future does not withdraw it."""
@@ -86,6 +88,7 @@ class Worker:
             closing = any(not (job.write or job.read) for job in jobs)
             resting = (closing or not jobs) and not self._claims.tended
             if closing or resting:
+                self._is_purged = self._is_purged or self._database.purge(0)
                 self._database.close()
             with self._lock:
                 _deliver(jobs)
@@ -123,6 +126,19 @@ class Worker:
         self._claims.held = batch.held
         for run_id, ours in batch.tended():
             (self._claims.tended.add if ours else self._claims.tended.discard)(run_id)
+        if batch.erased or batch.removed_data:
+            self._purge(batch.erased)
+
+    def _purge(self, is_erasure: bool) -> None:
+        """Deleting a run does not wait, since pruning deletes thousands."""
+        self._is_purged = self._database.purge(_PURGE_SECONDS if is_erasure else 0)
+        if not self._is_purged:
+            logger.log(
+                logging.WARNING if is_erasure else logging.INFO,
+                "Removed text may still be in %s and its write-ahead log, which could not be "
+                "emptied. Erase again when no other connection is reading.",
+                self._database.backend.label,
+            )
 
     def _apply(self, connection: sa.Connection, jobs: list[Job]) -> Batch:
         batch = Batch(connection, self._database.backend, self._claims)
