@@ -137,6 +137,19 @@ class CarelessJournal(MemoryJournal):
         return True
 
 
+class SparesClaimedRuns(MemoryJournal):
+    async def erase(self, scope):
+        if not self._claimed:
+            await super().erase(scope)
+
+
+class KeepsRunDocuments(MemoryJournal):
+    async def erase(self, scope):
+        kept = {name: each for name, each in self._documents.items() if name != scope}
+        await super().erase(scope)
+        self._documents = kept
+
+
 BROKEN = {
     (testing.DriverContract, lambda: RunsTools([])): ["runs_no_tool", "usage_is", "a_stream_if"],
     (testing.BlockStoreContract, lambda: RawBlocks(FILES)): [
@@ -149,6 +162,8 @@ BROKEN = {
     (testing.ProtocolContract, lambda: Race): ["finishes_first", "nobody_agrees"],
     (testing.ProtocolContract, lambda: Bluff): ["no_agent_can"],
     (testing.JournalContract, CarelessJournal): ["whole_and", "prefix", "one_holder", "one_wins"],
+    (testing.JournalContract, SparesClaimedRuns): ["claimed_run"],
+    (testing.JournalContract, KeepsRunDocuments): ["erasing_a_scope"],
 }
 
 

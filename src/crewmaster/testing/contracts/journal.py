@@ -107,11 +107,30 @@ class JournalContract:
         for scope in ("one", "one more"):
             _store(journal, scope, _record("a"), scope=scope)
             asyncio.run(journal.write(scope, "name", scope, 0))
+            asyncio.run(journal.write(f"run:{scope}", "name", 1, 0))
         asyncio.run(journal.erase("one"))
         assert [run.run_id for run in asyncio.run(journal.runs())] == ["one more"]
         assert asyncio.run(journal.records("one")) == []
         assert asyncio.run(journal.documents("one")) == {}
         assert asyncio.run(journal.documents("one more")) == {"name": Document("one more", 1)}
+        assert asyncio.run(journal.documents("run:one")) == {}
+        assert asyncio.run(journal.documents("run:one more")) == {"name": Document(1, 1)}
+
+    def test_erasure_does_not_spare_a_claimed_run(self, journal: Journal) -> None:
+        async def erase_during_a_run() -> None:
+            await journal.open_run("run", "name", "scope")
+            await journal.append("run", [_record("a", slot="s")])
+            for scope in ("scope", "run:run"):
+                await journal.write(scope, "name", 1, 0)
+            await journal.erase("scope")
+            with pytest.raises(JournalError):
+                await journal.append("run", [_record("b")])
+            assert await journal.get_run("run") is None
+            assert await journal.records("run") == []
+            assert await journal.recall("s") is None
+            assert [await journal.documents(scope) for scope in ("scope", "run:run")] == [{}, {}]
+
+        asyncio.run(erase_during_a_run())
 
     def test_a_finished_call_is_not_made_again(self, journal: Journal) -> None:
         config = ExecutionConfig(journal=journal, run_id="run")
