@@ -217,6 +217,36 @@ async def test_a_tenant_exports_and_erases_only_its_own(client, model):
     assert (await settled_runs(client), (await client.get("/chats/1")).status_code) == ([], 404)
 
 
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/chats/1", {"text": "cut \ud83d"}, 422, "body.text"),
+        ("/runs", TICKET | {"complaint": "cut \ud83d"}, 422, "body.complaint"),
+        ("/chats/1/resume", {"answers": "\ud83d"}, 422, "body.answers"),
+        ("/chats/1/resume", {"answers": {"\ud83d": True}}, 404, "no open interrupt"),
+    ],
+)
+async def test_half_a_character_is_the_clients_mistake(client, path, body, status, cause):
+    headers = {"Content-Type": "application/json"}
+    response = await client.post(path, content=json.dumps(body), headers=headers)
+    assert response.status_code == status
+    assert cause in response.json()["message"]
+
+
+async def test_half_a_character_in_an_answer_or_in_the_journal_is_no_server_error(
+    client, model, service, tmp_path
+):
+    model.replies += [TRIAGE, REFUND]
+    events = await post(client, "/runs", TICKET)
+    resume, key = f"/runs/{events['paused']['run_id']}/resume", events["interrupt"]["output"]["id"]
+    for answers in ({key: "\ud83d"}, {"\ud83d": True}):
+        body, headers = json.dumps({"answers": answers}), {"Content-Type": "application/json"}
+        assert (await client.post(resume, content=body, headers=headers)).status_code == 422
+    journal = service.load_journal(f"sqlite:///{tmp_path}/runs.db")
+    await journal.write("tenant:acme", "note", "\ud83d", 0)
+    assert (await client.get("/data")).json()["documents"] == {"note": "\ud83d"}
+
+
 def test_each_mapped_code_is_one_that_an_error_has(service):
     classes = [getattr(each, name) for each in (errors, crewmaster_host) for name in each.__all__]
     assert set(service.failures.STATUSES) <= {getattr(each, "code", None) for each in classes}

@@ -1,11 +1,13 @@
-"""CrewMaster's error codes as HTTP statuses."""
+"""Failures as HTTP responses."""
 
 import logging
 
 from fastapi import Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from crewmaster import CrewMasterError
+from crewmaster.plugins import plain
 
 logger = logging.getLogger("web_service")
 
@@ -36,10 +38,18 @@ def describe(error: CrewMasterError) -> dict[str, str | int]:
     if status >= 500:
         logger.error("%s: %s", error.code, error)
         message = "The service could not finish the request."
-    return {"code": error.code, "status": status, "message": message}
+    return {"code": error.code, "status": status, "message": plain(message)}
 
 
 async def respond(_: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, CrewMasterError)
     body = describe(error)
     return JSONResponse(body, int(body["status"]))
+
+
+async def refuse(_: Request, error: Exception) -> JSONResponse:
+    """FastAPI's own answer repeats the input, and fails if that holds half a character."""
+    assert isinstance(error, RequestValidationError)
+    faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+    body = {"code": "invalid_request", "status": 422, "message": plain("; ".join(faults))}
+    return JSONResponse(body, 422)

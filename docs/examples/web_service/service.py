@@ -1,5 +1,6 @@
 """The routes. Serve them with ``uvicorn --factory service:from_environment``."""
 
+import json
 import os
 import uuid
 from collections.abc import AsyncIterator
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import failures
 import support
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Path, Request, Response
+from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from streams import Streaming
 from tenants import Scope, read_tokens
@@ -87,8 +89,9 @@ async def abandon_turn(session: Session, scope: Scope, host: Host) -> dict[str, 
 
 
 @routes.get("/data")
-async def export_data(scope: Scope, host: Host) -> dict[str, Any]:
-    return await host.export(scope)
+async def export_data(scope: Scope, host: Host) -> Response:
+    # Escaped to ASCII: a record may hold half a character, which UTF-8 cannot.
+    return Response(json.dumps(await host.export(scope)), media_type="application/json")
 
 
 @routes.delete("/data", status_code=204)
@@ -115,6 +118,7 @@ def create_app(runtime: Any, journal_url: str, tokens: str) -> FastAPI:
         runtime=runtime, journal=journal, tools=support.tools, stream_detail=True
     )
     app.add_exception_handler(CrewMasterError, failures.respond)
+    app.add_exception_handler(RequestValidationError, failures.refuse)
     app.include_router(routes)
     return app
 
