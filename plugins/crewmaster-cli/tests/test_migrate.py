@@ -43,6 +43,13 @@ def test_every_name_of_every_pattern_is_found_without_importing(cli):
             [(2, "crewmaster.features")],
         ),
         ("x = config['configurable']['a']", [(1, '["configurable"]')]),
+        ("x = config.get('configurable', {})", [(1, '["configurable"]')]),
+        ("x = (self.run_config or {}).get('configurable')", [(1, '["configurable"]')]),
+        ("from myapp.agent_with_bundle import Bundle", [(1, "Bundle")]),
+        ("from review_steps.base import ReviewStep", [(1, "ReviewStep")]),
+        ("from ..review_steps.base import ReviewStep", [(1, "ReviewStep")]),
+        ("import a.b.router.prompt_engine as p\np.BlockRegistry()", [(2, "BlockRegistry")]),
+        ("from langchain.schema.runnable import RunnableConfig", [(1, "RunnableConfig")]),
         (b"# coding: latin-1\r\n# \xe9\r\nfrom crewmaster.features import Skill", [(3, "Skill")]),
     ],
 )
@@ -57,6 +64,10 @@ def test_an_applications_own_names_and_other_peoples_code_pass(cli):
         "from crewmaster.features.performance import PerformanceReview\n"
         "from crewmaster.features import performance\n"
         "from .skill import Skill\nfrom shop import Bundle\n"
+        "from shop.my_review_steps import ReviewStep\nfrom shop.graph import StateGraph\n"
+        "from shop.features import TeamBase\nfrom shop.runnables import RunnableConfig\n"
+        "from crewmaster import ExecutionConfig, PromptEngine\n"
+        "config.cfg.get('configurable'), product.get('configurable'), config.get('other')\n"
         "class CrewBase: ...  # StateGraph\nCrewBase(Skill, 'AgentBase')"
     )
     assert found(cli, source) == []

@@ -1,6 +1,7 @@
 """Finds the legacy API in Python source. The source is parsed, and never imported."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from dataclasses import dataclass
 from crewmaster.migration import LEGACY, LegacyName, LegacyPattern
 
 _REMOVED, _KEPT = "crewmaster.features", "crewmaster.features.performance"
+_APPLICATION = "scouters_crew."  # in the table, it stands for any application's top package
+_OLDER_NAMES = {"langchain": "langchain_core"}
+_A_CONFIG = re.compile(r"config(\(.*\))?( or .*)?$", re.IGNORECASE)
 _IMPORTERS = ("importlib.import_module", "__import__")
 _BY_NAME = {each.name: (pattern, each) for pattern in LEGACY for each in pattern.names}
 Match = tuple[LegacyPattern, LegacyName]
@@ -70,12 +74,16 @@ class _Names:
                 yield node.lineno, _legacy(name)
             case ast.Name(ctx=ast.Load()) | ast.Attribute():
                 yield node.lineno, _legacy(self._dotted(node))
+            case ast.Call(
+                func=ast.Attribute(value=owner, attr="get"),
+                args=[ast.Constant(value="configurable"), *_],
+            ) if _A_CONFIG.search(ast.unparse(owner)):
+                yield node.lineno, _configurable()
             case ast.Call(func=function, args=[ast.Constant(value=str(module)), *_]):
                 if self._dotted(function) in _IMPORTERS:
                     yield node.lineno, _removed(module)
             case ast.Subscript(slice=ast.Constant(value="configurable")):
-                pattern, config = _BY_NAME["RunnableConfig"]
-                yield node.lineno, (pattern, LegacyName('["configurable"]', config.replacement, ()))
+                yield node.lineno, _configurable()
 
     def _dotted(self, node: ast.AST) -> str:
         attributes: list[str] = []
@@ -99,12 +107,21 @@ def _legacy(dotted: str) -> Match | None:
     if name not in _BY_NAME:
         return None
     homes = _BY_NAME[name][1].modules
+    return _BY_NAME[name] if not homes or any(_is_home(module, home) for home in homes) else None
+
+
+def _is_home(module: str, home: str) -> bool:
+    if home.startswith(_APPLICATION) and f".{home.removeprefix(_APPLICATION)}." in f".{module}.":
+        return True
     if module.startswith("."):
-        is_home = any(home.endswith(f".{module.lstrip('.')}") for home in homes)
-        is_home = is_home and not any(_is_within(home, _REMOVED) for home in homes)
-    else:
-        is_home = any(module.partition(".")[0] == home.partition(".")[0] for home in homes)
-    return _BY_NAME[name] if is_home or not homes else None
+        return home.endswith(f".{module.lstrip('.')}") and not _is_within(home, _REMOVED)
+    top = module.partition(".")[0]
+    return _OLDER_NAMES.get(top, top) == home.partition(".")[0]
+
+
+def _configurable() -> Match:
+    pattern, config = _BY_NAME["RunnableConfig"]
+    return pattern, LegacyName('["configurable"]', config.replacement, ())
 
 
 def _removed(dotted: str) -> Match | None:
