@@ -88,6 +88,25 @@ def test_doctor_says_whether_a_key_is_there_and_never_shows_it(cli, monkeypatch)
     assert cli("doctor", "--strict").code == 1  # there is no journal
 
 
+@pytest.mark.usefixtures("only_the_workshop")
+@pytest.mark.parametrize("key", ["", " "])
+def test_doctor_does_not_take_an_empty_key_for_one(cli, monkeypatch, key):
+    cli.write("crewmaster.yaml", "runtime: {use: scripted, api_key: '${STORY_KEY}'}")
+    monkeypatch.setenv("STORY_KEY", key)
+    ended = cli("doctor")
+    assert (ended.code, "STORY_KEY is empty." in ended.out) == (1, True)
+    assert "has what it needs" not in ended.out
+
+
+@pytest.mark.usefixtures("only_the_workshop")
+@pytest.mark.parametrize(("check", "setting"), [("engine", "nope"), ("observers", "[nope]")])
+def test_doctor_finds_an_unknown_engine_or_observer(cli, check, setting):
+    cli.append("crewmaster.yaml", f"{check}: {setting}\n")
+    ended = cli("doctor", "--json")
+    (fault,) = [each for each in ended.json["checks"] if each["status"] == "error"]
+    assert (ended.code, fault["check"], "nope" in fault["message"]) == (1, check, True)
+
+
 def test_a_store_with_no_source_text_is_shown_with_its_frontmatter(cli):
     cli.blocks["blocks://a.j2"] = "---\nrequires: ctx.x\n---\nHi {{ ctx.x }}"
     assert cli("blocks", "list", "--store", "shelf://x").out == "blocks://a.j2\n"

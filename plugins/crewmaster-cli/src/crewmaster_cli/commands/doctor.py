@@ -3,10 +3,11 @@
 import argparse
 import asyncio
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Literal
 
 from crewmaster import BlockNotFoundError, ConfigurationError, CrewMasterError, ExecutionPlan
@@ -16,6 +17,7 @@ from crewmaster_cli.block_stores import Layers
 from crewmaster_cli.commands.plugins import problem_of
 from crewmaster_cli.exits import Exit
 from crewmaster_cli.project import Project, add_pipeline_options, open_project
+from crewmaster_cli.sqlite_files import absent_file
 
 _KEYS = {
     "openai": ("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY"),
@@ -106,15 +108,26 @@ def _project(args: argparse.Namespace) -> Iterator[Finding]:
         message = "There is no journal, so runs cannot pause, resume or reuse."
         yield Finding("journal", "warning", message, install_command("standard"))
     else:
-        fix = "Correct the 'journal' setting, or start its server."
-        yield _tried("journal", lambda: _journal(project), fix)
+        yield _journal(project)
+    if project.config.engine:
+        fix = "Correct the 'engine' setting."
+        yield _tried("engine", lambda: _load(project, "engine", [project.config.engine]), fix)
+    if project.config.observers:
+        fix = "Correct the 'observers' setting."
+        yield _tried(
+            "observers", lambda: _load(project, "observers", project.config.observers), fix
+        )
 
 
 def _keys(project: Project, runtimes: list[Any]) -> Iterator[Finding]:
     """Making a driver finds its key, and calls nobody."""
     unset = project.unset()
+    empty = [name for name in project.variables if not os.environ.get(name, name).strip()]
     for name, is_set in project.variables.items():
-        if is_set:
+        if name in empty:
+            fix = f"export {name}=..., or write ${{{name}:-}} if it may be empty."
+            yield Finding("keys", "error", f"{name} is empty.", fix)
+        elif is_set:
             yield Finding("keys", "ok", f"{name} is set.")
         elif name in unset:
             yield Finding("keys", "error", f"{name} is not set.", f"export {name}=...")
@@ -123,7 +136,9 @@ def _keys(project: Project, runtimes: list[Any]) -> Iterator[Finding]:
             yield Finding("runtime", "warning", "No runtime is set.", "Set 'runtime'.")
         for each in setting if isinstance(setting, list | tuple) else filter(None, [setting]):
             if not any(f"${{{name}}}" in str(each) for name in unset):
-                yield _runtime(each)
+                finding = _runtime(each)
+                if not empty or finding.status != "ok":  # the empty one may be its key
+                    yield finding
 
 
 def _runtime(setting: Any) -> Finding:
@@ -132,7 +147,8 @@ def _runtime(setting: Any) -> Finding:
 
     def load() -> str:
         as_plugin("drivers", setting)
-        keys = [key for key in _KEYS.get(name.partition(":")[0], ()) if os.environ.get(key)]
+        usual = _KEYS.get(name.partition(":")[0], ())
+        keys = [key for key in usual if os.environ.get(key, "").strip()]
         return f"{name} has what it needs." + "".join(f" {key} is set." for key in keys)
 
     return _tried("runtime", load, "Do as the message says, or change 'runtime'.")
@@ -152,13 +168,34 @@ def _blocks(project: Project) -> str:
     return f"{terminal.counted(len(stores), 'store')} answered."
 
 
-def _journal(project: Project) -> str:
-    if journal := project.journal():
+def _load(project: Project, name: str, settings: Sequence[Any]) -> str:
+    project.require([name])
+    kind = "engines" if name == "engine" else name
+    return f"Loaded {', '.join(type(as_plugin(kind, each)).__name__ for each in settings)}."
+
+
+def _journal(project: Project) -> Finding:
+    absent = absent_file(project.config.journal)
+    fix = "Correct the 'journal' setting, or start its server."
+    finding = _tried("journal", lambda: _ask_journal(project, absent), fix)
+    if finding.status == "ok" and absent:
+        folder = absent.parent.parent if absent.parent.name == ".crewmaster" else absent.parent
+        if not folder.exists():
+            message = f"There is no folder {folder}. {finding.message}"
+            return Finding("journal", "warning", message, "Make the folder, or correct 'journal'.")
+    return finding
+
+
+def _ask_journal(project: Project, absent: Path | None) -> str:
+    """Asking SQLite would make a file that is absent, and its folders."""
+    journal = project.journal()
+    if journal and not absent:
         asyncio.run(journal.runs(limit=1))
-    folder = project.default_journal and project.default_journal.parent
-    if folder and not os.access(folder if folder.exists() else folder.parent, os.W_OK):
-        raise ConfigurationError(f"{folder} cannot be written.")
-    return "The journal answered." if journal else f"The first run makes {project.default_journal}."
+    if file := absent or project.default_journal:
+        folder = next(each for each in file.parents if os.path.exists(each))
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise ConfigurationError(f"{folder} is not a folder that can be written.")
+    return f"The first run makes {absent}." if absent else "The journal answered."
 
 
 def _tried(check: str, action: Callable[[], str], fix: str) -> Finding:
