@@ -31,8 +31,9 @@ def parse_url(location: str) -> sa.URL:
         remember_secret(url.password)
         return url.set(drivername="postgresql")
     raise ConfigurationError(
-        "A SQL block store is sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE, with "
-        "?label=NAME if wanted. Write an '@' in a user name or password as %40."
+        "A SQL block store is sqlite:///PATH or postgresql://USER@HOST/DATABASE, with any "
+        "password as USER:PASSWORD, and ?label=NAME if wanted. Write an '@' in a user name or "
+        "password as %40."
     )
 
 

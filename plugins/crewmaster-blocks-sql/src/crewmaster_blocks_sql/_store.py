@@ -101,6 +101,10 @@ class SqlBlockStore:
                 for version, created, message in db.execute(query)
             ]
 
+    def check_label(self, label: str) -> None:
+        """Raise unless this can be a label. It does not connect."""
+        check_label(label)
+
     def set_label(self, uri: str, label: str, version: int) -> None:
         """Point a label at a version that exists."""
         reference = Reference.parse(uri)

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from crewmaster import BlockNotFoundError, BlockStore, ConfigurationError, PromptBlock
 from crewmaster.plugins import as_plugin, decode_text
+
+SCHEME = "blocks://"
 
 
 class Layers:
@@ -19,8 +22,22 @@ class Layers:
     def uris(self) -> Sequence[str]:
         return sorted({uri for store in self.stores for uri in ability(store, "list")()})
 
-    def holder(self, uri: str) -> BlockStore:
-        return self._find(uri)[0]
+    def versioned(self, uri: str) -> BlockStore:
+        """The first store with versions of the block, or else the one that can best say why not."""
+        able = [store for store in self.stores if hasattr(store, "history")]
+        for store in able:
+            with suppress(BlockNotFoundError):
+                ability(store, "history")(uri)
+                return store
+        return (able or self.stores)[0]
+
+    def hides(self, store: BlockStore, uri: str) -> bool:
+        """Whether a layer before this store has the block."""
+        for earlier in self.stores[: self.stores.index(store)]:
+            with suppress(BlockNotFoundError):
+                earlier.resolve(uri)
+                return True
+        return False
 
     def source(self, uri: str) -> str:
         """The block's text with its frontmatter, and with ``\\n`` line ends."""
@@ -45,6 +62,10 @@ class Layers:
             except BlockNotFoundError as miss:
                 misses.append(miss.reason)
         raise BlockNotFoundError(" ".join(misses))
+
+
+def as_uri(text: str) -> str:
+    return text if text.startswith(SCHEME) else SCHEME + text
 
 
 def ability(store: BlockStore, name: str) -> Callable[..., Any]:
