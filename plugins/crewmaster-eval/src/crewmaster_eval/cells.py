@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from decimal import Decimal
 from typing import Any
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -49,6 +50,16 @@ def number(value: Any) -> int | float:
     """Raises `ValueError` for anything that is not plainly one number."""
     if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
         return value
+    text = _digits(value)
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def exact_number(value: Any) -> Decimal:
+    """As `number`, with every digit kept."""
+    return Decimal(_digits(value))
+
+
+def _digits(value: Any) -> str:
     text = _GROUP_MARK.sub("", str(value).strip().replace("−", "-"))
     if _AMBIGUOUS.fullmatch(text):
         readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
@@ -59,7 +70,7 @@ def number(value: Any) -> int | float:
         text = text.replace(".", "").replace(",", ".")
     if not _PLAIN.fullmatch(text):
         raise ValueError(f"{value!r} is not a number.")
-    return int(text) if text.lstrip("+-").isdigit() else float(text)
+    return text
 
 
 def truth(value: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from crewmaster import ConfigurationError
 from crewmaster.plugins import decode_text, did_you_mean, read_yaml
-from crewmaster_eval.cells import column_name, spelt_number
+from crewmaster_eval.cells import column_name, spelt_number, structured
 from crewmaster_eval.tables import read_table
 
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -33,12 +33,20 @@ class Case:
 
     def value(self, column: str) -> Any:
         """Raises `ConfigurationError` if the case has nothing in that column."""
-        if (name := column_name(column)) not in self.fields:
-            raise self.error(
-                f"There is no value for '{name}'. The case has: {', '.join(self.fields)}."
-                + did_you_mean(name, self.fields)
-            )
-        return self.fields[name]
+        found: Any = self.fields
+        steps = column_name(column).split(".")
+        for depth, step in enumerate(steps):
+            found = structured(found)
+            parts = found if isinstance(found, Mapping) else {}
+            named = {".".join([*steps[:depth], column_name(key)]): key for key in parts}
+            if (name := ".".join([*steps[:depth], step])) not in named:
+                others = ", ".join(named or self.fields)
+                raise self.error(
+                    f"There is no value for '{name}'. The case has: {others}."
+                    + did_you_mean(name, named)
+                )
+            found = parts[named[name]]
+        return found
 
     def error(self, reason: object) -> ConfigurationError:
         return ConfigurationError(f"{self.origin or f'Case {self.id}'}: {reason}")
@@ -61,7 +69,7 @@ def load_dataset(path: str | os.PathLike[str], *, columns: Collection[str] = ())
     text = decode_text(content, file)
     rows: Iterable[tuple[str, Any]]
     if suffix in (".csv", ".tsv"):
-        known = {"id", "input", "expected", *map(column_name, columns)}
+        known = {"id", "input", "expected", *(column_name(c).partition(".")[0] for c in columns)}
         rows = ((f"{file}:{line}", row) for line, row in read_table(text, file, known))
     elif suffix in (".yaml", ".yml"):
         rows = _listed(read_yaml(text, file, parse_number=spelt_number), file)

@@ -1,16 +1,17 @@
 """Turns a case's columns into the typed inputs of a plan."""
 
-import dataclasses
 from collections.abc import Container, Mapping, Sequence
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddict
+from decimal import Decimal
+from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from crewmaster.operations.plans import PlanInput
 from crewmaster.plugins import type_name
-from crewmaster_eval.cells import Spelt, column_name, number, structured
+from crewmaster_eval.cells import Spelt, column_name, exact_number, number, structured
 from crewmaster_eval.datasets import Case
+from crewmaster_eval.kinds import choices_of, fields_of, is_scalar, item_of, without_none
+from crewmaster_eval.sameness import Sameness
 
 
 class Inputs:
@@ -24,6 +25,16 @@ class Inputs:
     @property
     def columns(self) -> list[str]:
         return [name for each in self._wanted for name in (each.name, *fields_of(each.type))]
+
+    def verify_fed(self, cases: Sequence[Case]) -> None:
+        """An input whose fields all have defaults would be valid without any column."""
+        for each in self._required:
+            if not any(self._find(each, case) for case in cases):
+                raise cases[0].error(
+                    f"No column gives the input {type_name(each.type)}. The case has: "
+                    f"{', '.join(cases[0].fields)}. Name a column after one of its fields "
+                    f"({', '.join(fields_of(each.type))}), or put it in the context."
+                )
 
     def of(self, case: Case) -> dict[Any, Any]:
         """What the context store has is kept, unless a column of the input's name replaces it."""
@@ -65,18 +76,6 @@ class Inputs:
         raise case.error(f"This is no valid {type_name(kind)}. {reason}")
 
 
-def fields_of(kind: Any) -> dict[str, Any]:
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
-        return {name: field.annotation for name, field in kind.model_fields.items()}
-    return get_type_hints(kind) if dataclasses.is_dataclass(kind) or is_typeddict(kind) else {}
-
-
-def without_none(kind: Any) -> Any:
-    is_union = get_origin(kind) in (Union, UnionType)
-    members = [each for each in get_args(kind) if each is not NoneType] if is_union else []
-    return members[0] if len(members) == 1 else kind
-
-
 def _fitted(value: Any, kind: Any) -> Any:
     """Undoes what the file's format did: all is text in CSV, and 42 is a number in YAML."""
     kind = without_none(kind)
@@ -84,9 +83,15 @@ def _fitted(value: Any, kind: Any) -> Any:
         return str(value) if type(value) in (int, float) or isinstance(value, Spelt) else value
     if kind in (int, float) and isinstance(value, str):
         return number(value)
+    if kind is Decimal and isinstance(value, str | Spelt):
+        return exact_number(value)
+    if (choices := choices_of(kind)) and value not in choices:
+        return next((choice for choice in choices if Sameness().holds(choice, value)), value)
+    if is_scalar(kind):
+        return value.strip() if isinstance(value, str) else value
     value, fields = structured(value), fields_of(kind)
-    if get_origin(kind) is list and isinstance(value, list):
-        return [_fitted(item, *get_args(kind)) for item in value]
+    if (item_kind := item_of(kind)) is not None and isinstance(value, list):
+        return [_fitted(item, item_kind) for item in value]
     if not (fields and isinstance(value, Mapping)):
         return value
     names = {column_name(name): name for name in fields}

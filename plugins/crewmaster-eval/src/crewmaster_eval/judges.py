@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from crewmaster import ConfigurationError, ExecutionConfig, Operation, TokenUsage
 from crewmaster.operations.plans import agents_of
 from crewmaster.plugins import Definition, plain, type_name
-from crewmaster_eval.inputs import fields_of
+from crewmaster_eval.kinds import fields_of
 from crewmaster_eval.trials import Contender, Sitting, Trial
 
 

@@ -1,0 +1,89 @@
+"""Refuses an expected value that no output of the declared type could equal."""
+
+from collections.abc import Set
+from types import NoneType
+from typing import Any
+
+from crewmaster.plugins import did_you_mean, plain, type_name
+from crewmaster_eval.cells import column_name, structured
+from crewmaster_eval.kinds import (
+    choices_of,
+    fields_of,
+    is_scalar,
+    item_of,
+    members_of,
+    output_fields_of,
+    value_of,
+)
+from crewmaster_eval.sameness import Sameness, opened, read_as, text_of
+
+
+def verify_expected(expected: Any, kind: Any, sameness: Sameness) -> None:
+    """Raises `ValueError` with the reason."""
+    reasons = []
+    for member in sorted(members_of(kind), key=lambda each: each is NoneType):
+        try:
+            return _verify(opened(expected), member, sameness)
+        except ValueError as error:
+            reasons.append(error)
+    raise reasons[0]
+
+
+def _verify(expected: Any, kind: Any, sameness: Sameness) -> None:
+    if choices := [None] if kind is NoneType else choices_of(kind):
+        if not any(sameness.holds(choice, expected) for choice in choices):
+            names = [text_of(plain(choice)) for choice in choices]
+            hint = did_you_mean(expected, names)
+            raise ValueError(f"{expected!r} is none of: {', '.join(names)}.{hint}")
+    elif kind is str:
+        if expected is None or isinstance(expected, dict | list | Set):
+            raise ValueError(f"{expected!r} is not text, and the output is.")
+    elif is_scalar(kind):
+        value = read_as(kind, expected)
+        if kind is int and value % 1:
+            raise ValueError(f"{expected!r} is not a whole number, and the output is.")
+    elif fields_of(kind):
+        _verify_fields(structured(expected), kind, sameness)
+    elif (item := item_of(kind)) is not None:
+        if not isinstance(items := structured(expected), list | Set):
+            raise ValueError(f'{expected!r} is no list. Write it as JSON, such as ["a", "b"].')
+        for each in items:
+            verify_expected(each, item, sameness)
+    elif (item := value_of(kind)) is not None:
+        if not isinstance(entries := structured(expected), dict):
+            raise ValueError(f'{expected!r} is no mapping. Write it as JSON, such as {{"a": 1}}.')
+        for each in entries.values():
+            verify_expected(each, item, sameness)
+
+
+def _verify_fields(expected: Any, kind: Any, sameness: Sameness) -> None:
+    fields = {column_name(name): each for name, each in output_fields_of(kind).items()}
+    if not isinstance(expected, dict):
+        raise ValueError(
+            f"{expected!r} is no {type_name(kind)}. Set 'field' to one of: {', '.join(fields)}."
+        )
+    for key, value in expected.items():
+        if column_name(key) in fields:
+            verify_expected(value, fields[column_name(key)], sameness)
+        elif getattr(kind, "model_config", {}).get("extra") != "allow":
+            raise ValueError(f"{type_name(kind)} has no field '{key}'.{did_you_mean(key, fields)}")
+    given = {*map(column_name, expected)}
+    missing = [name for name in _always_set(kind) if column_name(name) not in given]
+    if missing and not sameness.partly:
+        raise ValueError(
+            f"every {type_name(kind)} also has: {', '.join(missing)}. Give those, or use HasFields."
+        )
+
+
+def _always_set(kind: Any) -> list[str]:
+    absent = {*getattr(kind, "__optional_keys__", ())}
+    absent |= {name for name, each in getattr(kind, "model_fields", {}).items() if each.exclude}
+    return [
+        name
+        for name, field in fields_of(kind).items()
+        if name not in absent and not any(map(_may_be_none, members_of(field)))
+    ]
+
+
+def _may_be_none(kind: Any) -> bool:
+    return kind in (NoneType, Any, object) or None in choices_of(kind)
