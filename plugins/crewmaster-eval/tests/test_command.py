@@ -79,6 +79,23 @@ def test_fail_under_applies_to_each_variant(arguments, code):
     assert command("--fail-under", *arguments) == code
 
 
+def test_the_dataset_may_come_from_the_command_line_alone(capsys):
+    Path("eval.yaml").write_text(REVIEW.replace("dataset: cases.csv\n", ""))
+    assert command("--dataset", "cases.csv") == 0
+    assert command() == 2
+    assert "Set 'dataset: FILE' in eval.yaml, or give --dataset" in capsys.readouterr().err
+
+
+def test_a_small_cost_shows_its_digits(capsys):
+    Path("eval.yaml").write_text(REVIEW + 'prices: {"*": {input: 0.1, output: 0.1}}\n')
+    assert command("--json", "-", "--variant", "plain") == 0
+    out, err = capsys.readouterr()
+    cost = json.loads(out)["variants"]["plain"]["usage"]["cost"]
+    shown = next(line.split()[1] for line in err.splitlines() if "Cost" in line)
+    assert 0 < cost < 0.00005
+    assert float(shown) == pytest.approx(cost, rel=0.01)
+
+
 def test_resume_runs_only_the_cases_that_are_left(parrots):
     assert command("--limit", "3") == command("--resume") == 0
     assert len(parrots.asked) == 8

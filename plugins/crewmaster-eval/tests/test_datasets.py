@@ -1,3 +1,6 @@
+from decimal import Decimal
+from typing import Literal
+
 import pytest
 from pydantic import BaseModel
 
@@ -64,6 +67,13 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, name, content)
         ("a.csv", "id,expected\n1,x\n1,y\n", r"a.csv:3: The id '1' is taken by .*a.csv:2"),
         ("a.csv", "input,expected\né,1\n".encode("cp1252"), "a.csv:2: The file is not UTF-8"),
         ("a.csv", "input,expected\n", "has no cases"),
+        (
+            "a.csv",
+            "input,expected,,\nhello, world,a,\n",
+            "a.csv:2: 'a' is in column 3, which has no",
+        ),
+        ("a.csv", "Expected\ninput\nx\n", "a.csv:1: This line or line 2 could be the header"),
+        ("a.csv", "Expected\nof May\n\ninput\nx\n", "This line or line 4 could be the header"),
         ("a.csv", b"PK\x03\x04", "is a workbook"),
         ("a.csv", "input;expected\n2,5;1\nx;2.000\n", "a.csv:3: '2.000' may be a fraction or 2000"),
         ("a.xlsx", "", "Save the dataset as"),
@@ -146,3 +156,36 @@ async def test_a_number_that_is_meant_as_text_keeps_its_spelling(saved, name, co
     result = await PerformanceReview(Operation("say", function=announce), file, scorers).run()
     (case,) = load_dataset(file)
     assert (result.score.value, case.id, case.fields["price"]) == (1, "1.10", 9.5)
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("Ticket\n\ntext\nx\ny\n", ["x", "y"]),
+        (",text\n0,x\n1,y\n", ["x", "y"]),
+        (' text \n"    f(""a"")\n"\n\t y \n', ['    f("a")\n', "y"]),
+    ],
+    ids=["title-like-a-column", "row-numbers", "quoted-indent"],
+)
+def test_a_table_gives_the_cells_that_were_meant(saved, content, texts):
+    cases = load_dataset(saved("a.csv", content), columns=["ticket", "text"])
+    assert [case.fields for case in cases] == [{"text": text} for text in texts]
+
+
+class Rating(BaseModel):
+    stars: Literal[1, 2, 3] = 3
+    price: Decimal = Decimal(1)
+
+
+def worth(rating: Rating) -> Decimal:
+    return rating.stars * rating.price
+
+
+async def test_cells_become_choices_and_decimals_and_empty_ones_defaults(saved):
+    file = saved("a.csv", "stars;price;expected\n;;3\n2;2,5;5\n1;0,10;0,1\n")
+    assert (await PerformanceReview(Operation("w", function=worth), file).run()).score.value == 1
+
+
+def test_an_input_that_no_column_gives_is_refused_although_it_has_defaults(saved):
+    with pytest.raises(ConfigurationError, match=r"No column gives the input Rating.*stars, price"):
+        PerformanceReview(Operation("w", function=worth), saved("a.csv", "mark,expected\n1,3\n"))

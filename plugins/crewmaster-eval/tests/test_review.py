@@ -192,6 +192,32 @@ async def test_a_variant_that_cannot_run_stops_the_review():
         await PerformanceReview(DOUBLE, CASES).run()
 
 
+def test_a_variants_runtime_that_no_agent_would_use_is_refused():
+    config = ExecutionConfig(agents={"solver": {"runtime": solver()}})
+    variants = {"today": {}, "larger": {"runtime": solver()}}
+    with pytest.raises(ConfigurationError, match=r"as in agents: \{solver: \{runtime") as caught:
+        PerformanceReview(DOUBLE, CASES, variants=variants, config=config)
+    assert "'larger'" in caught.value.__notes__[0]
+
+
+async def test_the_fix_for_an_unused_runtime_works():
+    config = ExecutionConfig(agents={"solver": {"runtime": solver({0: {"value": 9}})}})
+    variants = {"today": {}, "larger": {"agents": {"solver": {"runtime": solver()}}}}
+    result = await PerformanceReview(DOUBLE, CASES, variants=variants, config=config).run()
+    assert [each.passed for each in result.variants.values()] == [3, 4]
+
+
+async def test_resuming_retries_a_case_that_ran_out_of_time():
+    async def never(request):
+        await asyncio.Event().wait()
+
+    journal = MemoryJournal()
+    before = await review(ScriptedDriver(never), journal=journal, run_timeout=0.01).run()
+    after = await review(solver(), journal=journal).run(resume=True)
+    assert all("run_timeout" in each.error for each in before.baseline.outcomes)
+    assert after.baseline.passed == 4
+
+
 async def test_cases_run_here_although_the_configuration_has_an_engine():
     class Elsewhere:
         async def run(self, job):

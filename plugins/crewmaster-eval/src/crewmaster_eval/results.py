@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from statistics import fmean, median
@@ -35,6 +35,8 @@ class VariantResult:
     name: str
     outcomes: Sequence[Outcome] = field(repr=False)
     """In the dataset's order."""
+    warm_up: Collection[str] = field(default=(), repr=False)
+    """The ids of the cases that may have waited for a driver to start, in any variant."""
 
     @cached_property
     def score(self) -> Estimate:
@@ -63,8 +65,10 @@ class VariantResult:
 
     @property
     def latency(self) -> dict[str, float]:
-        """Seconds for a case: the `median`, and `p95`."""
-        seconds = sorted(each.trial.seconds for each in self.outcomes)
+        """Seconds for a case: the `median` and `p95`, without the warm-up unless that is all."""
+        trials = [each.trial for each in self.outcomes]
+        timed = [each for each in trials if each.case.id not in self.warm_up] or trials
+        seconds = sorted(each.seconds for each in timed)
         return {"median": median(seconds), "p95": seconds[math.ceil(0.95 * len(seconds)) - 1]}
 
 
@@ -127,5 +131,6 @@ def _case_data(outcome: Outcome) -> dict[str, Any]:
         "tokens": trial.usage.total_tokens,
         "cost": trial.usage.cost,
         "seconds": trial.seconds,
+        "warm_up": trial.warm_up,
         "run_id": trial.run_id,
     }

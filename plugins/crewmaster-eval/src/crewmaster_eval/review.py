@@ -50,9 +50,12 @@ class PerformanceReview:
             for label, changes in (variants or {"default": {}}).items()
         ]
         rules = [each for each in scorers if isinstance(each, Rule)]
-        self.cases = self._read(dataset, [rule.column for rule in rules])[:limit]
+        cases = self._read(dataset, [rule.column for rule in rules])
+        self.cases = cases[:limit]
         self.variants = [each.name for each in self._contenders]
         self._work = [(c, case, c.inputs.of(case)) for case in self.cases for c in self._contenders]
+        for contender in self._contenders:
+            contender.inputs.verify_fed(cases)
         for contender, case, _ in self._work:
             for rule in rules:
                 rule.verify(case, contender.plan.root.output_type)
@@ -86,8 +89,9 @@ class PerformanceReview:
         except ExceptionGroup as errors:
             first = errors.exceptions[0]
             raise first from first.__cause__
+        warm_up = {case for (_, case), outcome in outcomes.items() if outcome.trial.warm_up}
         results = {
-            name: VariantResult(name, [outcomes[name, case.id] for case in self.cases])
+            name: VariantResult(name, [outcomes[name, case.id] for case in self.cases], warm_up)
             for name in self.variants
         }
         return ReviewResult(self.name, results)
@@ -163,7 +167,20 @@ def _contender(
         settings = overlaid(config, changes)
         if settings.pipeline and settings.pipeline != config.pipeline:
             operation = settings.load(settings.pipeline)
-        return Contender(name, operation, settings)
+        contender = Contender(name, operation, settings)
+        if settings.runtime not in (None, config.runtime):
+            _refuse_unused_runtime(contender)
+        return contender
     except ConfigurationError as error:
         error.add_note(f"This is in the variant '{name}'.")
         raise
+
+
+def _refuse_unused_runtime(contender: Contender) -> None:
+    agents = [role.agent for node in contender.plan.nodes for role in node.roles.values()]
+    if agents and all(agent.runtime is not None for agent in agents):
+        names = ", ".join(dict.fromkeys(agent.name for agent in agents))
+        raise ConfigurationError(
+            f"The variant's 'runtime' would change nothing: every agent has its own ({names}). "
+            f"Set it for the agent instead, as in agents: {{{agents[0].name}: {{runtime: ...}}}}."
+        )

@@ -22,7 +22,7 @@ def _filled(variants: Any) -> Any:
 
 
 class ReviewFile(ExecutionConfig):
-    dataset: str
+    dataset: str | None = None
     scorers: Many[Any] = ("equals",)
     variants: Annotated[dict[str, ExecutionConfig], BeforeValidator(_filled)] = Field(
         default_factory=dict
@@ -37,6 +37,9 @@ def load_review(
     config = overlaid(shared, file)
     if not config.pipeline:
         raise ConfigurationError(f"Set 'pipeline: module:attribute' in {path} or in {project}.")
+    cases = dataset or (path.parent / file.dataset if file.dataset else None)
+    if cases is None:
+        raise ConfigurationError(f"Set 'dataset: FILE' in {path}, or give --dataset FILE.")
     for name in only:
         if name not in file.variants:
             hint = did_you_mean(name, file.variants)
@@ -54,7 +57,7 @@ def load_review(
         raise ConfigurationError(f"The pipeline {config.pipeline} is not an Operation.")
     if config.journal is None and any(each.name == "sqlite" for each in installed("journals")):
         config = config.replace(journal=_own_journal(path.absolute().parent / ".crewmaster"))
-    cases, name = dataset or path.parent / file.dataset, f"{operation.name} ({path.name})"
+    name = f"{operation.name} ({path.name})"
     return PerformanceReview(
         operation, cases, scorers, variants=variants, config=config, limit=limit, name=name
     )

@@ -1,5 +1,6 @@
 """The comparison as rows of text, for the terminal and for the page."""
 
+import math
 from collections import Counter
 
 from crewmaster import TokenUsage
@@ -34,9 +35,11 @@ def _column(result: ReviewResult, variant: VariantResult) -> dict[str, str]:
         cells |= {f"By {name}": f"{mean:.1%}" for name, mean in variant.by_scorer.items()}
     cells |= {"Passed": f"{variant.passed:,} of {count:,}", "Errors": f"{variant.errors:,}"}
     cells |= {"Tokens": _tokens(variant.usage), "Cost": _cost(variant.usage)}
+    timed = count - len(variant.warm_up)
     cells |= {
         "Latency, median": f"{latency['median']:.2f} s",
         "Latency, p95": f"{latency['p95']:.2f} s",
+        "Cases timed": f"{timed:,} of {count:,}" if timed else "all, with start-up",
     }
     if variant.judging.calls:
         cells |= {
@@ -53,4 +56,8 @@ def _tokens(usage: TokenUsage) -> str:
 
 
 def _cost(usage: TokenUsage) -> str:
-    return "no price" if usage.cost is None else f"{usage.cost:,.4f}"
+    """Four decimals, or as many as it takes to show three digits."""
+    if usage.cost is None:
+        return "no price"
+    decimals = 2 - math.floor(math.log10(usage.cost)) if usage.cost > 0 else 0
+    return f"{usage.cost:,.{max(4, decimals)}f}"

@@ -9,23 +9,40 @@ from crewmaster import (
     ConfigurationError,
     ContextStore,
     ExecutionConfig,
-    ModelCallError,
     Operation,
     TokenUsage,
     ToolCall,
     resolve_plan,
     run,
 )
-from crewmaster.errors import BudgetExceededError
+from crewmaster.errors import (
+    LimitExceededError,
+    ModelRefusalError,
+    NoAgreementError,
+    OutputTruncatedError,
+    OutputValidationError,
+    RoundLimitError,
+    TurnError,
+)
 from crewmaster.execution.journal import Journal, Record
 from crewmaster.execution.memory_journal import MemoryJournal
 from crewmaster.execution.records import latest, usage_of
 from crewmaster.plugins import plain, readable
 from crewmaster_eval.datasets import Case
 from crewmaster_eval.inputs import Inputs
+from crewmaster_eval.timing import WARM_UP, time_taken
 
 SCOPE = "eval"
-_NOT_THE_MODELS_FAULT = {ModelCallError.code, BudgetExceededError.code}
+_BAD_ANSWERS = {
+    LimitExceededError.code,
+    ModelRefusalError.code,
+    NoAgreementError.code,
+    OutputTruncatedError.code,
+    OutputValidationError.code,
+    RoundLimitError.code,
+    TurnError.code,
+}
+"""Failures that a resume leaves standing: a second try at an answer would flatter the score."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,8 @@ class Trial:
     usage: TokenUsage = field(default_factory=TokenUsage)
     seconds: float = 0.0
     run_id: str = ""
+    warm_up: bool = False
+    """It began before its variant had ended a case, so `seconds` may hold a driver's start-up."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +72,7 @@ class Contender:
     """An operation under one configuration, checked before anything runs."""
 
     def __init__(self, name: str, operation: Operation[Any], config: ExecutionConfig) -> None:
-        self.name = name
+        self.name, self._labels, self._is_warm = name, config.labels, False
         self._context = _context_of(config)
         config = config.replace(
             context=None, reuse=False, scope=SCOPE, run_id=None, answers={}, engine=None
@@ -74,26 +93,30 @@ class Contender:
         )
 
     async def attempt(self, case: Case, inputs: Mapping[Any, Any], sitting: Sitting) -> Trial:
-        """A resumed run replays its calls. A bad answer stands, and an outage is tried again."""
+        """A resumed run replays its calls. A bad answer stands; other failures are tried again."""
         journal = sitting.journal or MemoryJournal()
         run_id = f"{sitting.id}-{_digest(self._fingerprint, case.id, [*inputs.values()])}"
         records, output = await journal.records(run_id), None
         if not _failed_for_good(records):
+            is_replay = any((each.kind, each.status) == ("run", "done") for each in records)
             config = ExecutionConfig(run_id=run_id, journal=journal)
+            if not (self._is_warm or is_replay):
+                config = config.replace(labels={**self._labels, WARM_UP: "true"})
             output = (await run(self.plan, self._context, inputs=inputs, config=config)).output
             records = await journal.records(run_id)
-        ends = [each for each in records if each.kind == "run" and each.status != "started"]
-        paid = next((n for n, end in enumerate(ends, 1) if end.status == "done"), len(ends))
-        seconds = sum((end.ended or end.started) - end.started for end in ends[:paid])
-        calls, error = _tool_calls(records), _error_in(ends[-1])
-        return Trial(case, output, calls, error, usage_of(records), seconds, run_id)
+            self._is_warm |= not is_replay
+        end = next(each for each in reversed(records) if each.kind == "run")
+        calls, (seconds, warm_up) = _tool_calls(records), time_taken(records)
+        return Trial(
+            case, output, calls, _error_in(end), usage_of(records), seconds, run_id, warm_up
+        )
 
 
 def _failed_for_good(records: Sequence[Record]) -> bool:
     last = next((each for each in reversed(records) if each.kind == "run"), None)
     if last is None or last.status != "failed":
         return False
-    return not {each.get("code") for each in last.data.get("errors", ())} <= _NOT_THE_MODELS_FAULT
+    return any(each.get("code") in _BAD_ANSWERS for each in last.data.get("errors", ()))
 
 
 def _error_in(end: Record) -> str | None:
