@@ -244,6 +244,31 @@ def test_a_comparison_lists_what_changed_and_leaves_out_what_was_reused():
     assert output == [["removed", "one"], ["added", "two"]]
 
 
+@pytest.mark.parametrize("reuse", [True, False])
+def test_the_plan_that_a_tool_ran_is_removed_only_if_its_operation_ran_without_it(reuse):
+    @tool(idempotent=True)
+    async def consult() -> str:
+        """Asks a colleague."""
+        return await execute(ask("inner"))
+
+    job, settings = ask("job", tool_scope="desk"), {"scope": uuid.uuid4().hex}
+    before = go(job, [ToolCall("1", "consult"), "hint", "ok"], tools=Tools(consult), **settings)
+    after = go(job, ["ok"], tools=Tools(consult), reuse=reuse, **settings)
+    for pair, change in (((after, before), "removed"), ((before, after), "added")):
+        _, _, comparison = report(pair[0].run_id, "--compare", pair[1].run_id)
+        found = [each["change"] for each in comparison["changes"] if "inner" in each["path"]]
+        assert found == ([] if reuse else [change])
+
+
+def test_included_text_is_credited_to_the_block_that_includes_it(tmp_path):
+    (tmp_path / "task.j2").write_text('Write. {% include "blocks://tone.j2" %}')
+    (tmp_path / "tone.j2").write_text("Be kind.")
+    job = ask("job", task=None, task_blocks=["blocks://task.j2"])
+    _, operations, _ = report(go(job, ["ok"], blocks=str(tmp_path)).run_id)
+    (part,) = operations["job"]["events"][0]["prompt"]
+    assert ("task.j2" in part["source"], part["text"]) == (True, "Write. Be kind.")
+
+
 def test_by_default_the_newest_run_goes_to_a_file_in_this_folder(capsys):
     go(ask("job"), ["ok"], run_id="../a b")
     assert main(["report", "--journal", "memory"]) == 0

@@ -19,11 +19,12 @@ _INNER_PLAN = re.compile(r"~[0-9a-f]{8}(\.\d+)?")
 def compare(run: View, other: View) -> View:
     """`other` is the run before."""
     now, before = _by_place(run), _by_place(other)
-    changes = []
+    new_spared, old_spared, changes = _spared(run), _spared(other), []
     for place in {**now, **before}:
         new, old = now.get(place), before.get(place)
         found = _differences(_facts(old), _facts(new)) if new and old else []
-        if found or not (new and old):
+        is_alone = not (new and old)
+        if found or (is_alone and not place.startswith(old_spared if new else new_spared)):
             changes.append(
                 {
                     "path": (new or before[place])["path"],
@@ -49,6 +50,17 @@ def _by_place(run: View) -> dict[str, View]:
         repeats[place] = repeats.get(place, 0) + 1
         places[f"{place} {repeats[place]}"] = operation
     return places
+
+
+def _spared(run: View) -> tuple[str, ...]:
+    """Prefixes of the inner plans that did not run, since what would start them was reused."""
+    paths = [
+        each["path"]
+        for operation in run["operations"]
+        for each in (operation, *operation["events"])
+        if each.get("reused") or each.get("status") == "reused"
+    ]
+    return tuple(f"{_INNER_PLAN.sub('', path)}{mark}" for path in paths for mark in "@#")
 
 
 def _facts(operation: View) -> dict[str, str | None]:
