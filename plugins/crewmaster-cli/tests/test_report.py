@@ -17,6 +17,7 @@ from crewmaster import (
     ExecutionConfig,
     Operation,
     Price,
+    PromptBlock,
     ToolCall,
     execute,
     run,
@@ -260,11 +261,14 @@ def test_the_plan_that_a_tool_ran_is_removed_only_if_its_operation_ran_without_i
         assert found == ([] if reuse else [change])
 
 
-def test_included_text_is_credited_to_the_block_that_includes_it(tmp_path):
-    (tmp_path / "task.j2").write_text('Write. {% include "blocks://tone.j2" %}')
-    (tmp_path / "tone.j2").write_text("Be kind.")
+def test_included_text_is_credited_to_the_block_that_includes_it():
+    class Store:
+        def resolve(self, uri):
+            texts = {"task.j2": 'Write. {% include "blocks://tone.j2" %}', "tone.j2": "Be kind."}
+            return PromptBlock.parse(uri, texts[uri.removeprefix("blocks://")])
+
     job = ask("job", task=None, task_blocks=["blocks://task.j2"])
-    _, operations, _ = report(go(job, ["ok"], blocks=str(tmp_path)).run_id)
+    _, operations, _ = report(go(job, ["ok"], blocks=Store()).run_id)
     (part,) = operations["job"]["events"][0]["prompt"]
     assert ("task.j2" in part["source"], part["text"]) == (True, "Write. Be kind.")
 
