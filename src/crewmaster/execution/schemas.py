@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import create_model
 
-from crewmaster._values import adapter
+from crewmaster.execution.stable_schemas import json_schema_of
 
 __all__ = ["move_to_description", "rewrite_schema", "schema_instruction"]
 
@@ -75,12 +75,12 @@ def _described(output_type: Any) -> tuple[Schema, Any]:
 
 @lru_cache(maxsize=4096)
 def _describe(output_type: Any) -> tuple[Schema, Any]:
-    schema = with_inline_root(adapter(output_type).json_schema())
+    schema = with_inline_root(json_schema_of(output_type))
     if schema.get("type") == "object":
         return schema, None
     fields: dict[str, Any] = {WRAPPER_KEY: (output_type, ...)}
     wrapper = create_model("Answer", **fields)
-    return wrapper.model_json_schema(), wrapper
+    return json_schema_of(wrapper), wrapper
 
 
 def with_inline_root(schema: Schema) -> Schema:

@@ -11,17 +11,18 @@ import sys
 import uuid
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
 
 from crewmaster._names import type_name
 from crewmaster._secrets import secrets_now
-from crewmaster._values import adapter, digest, dump, is_record, load, well_formed
+from crewmaster._values import digest, dump, is_record, load, well_formed
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.agents.prompts.block import PromptBlock
 from crewmaster.errors import ConfigurationError, JournalError, RunChangedError
+from crewmaster.execution.stable_schemas import schema_digest
 from crewmaster.operations.nodes import PlanNode
 from crewmaster.operations.tree import type_key
 from crewmaster.tools.signature import function_name
@@ -234,11 +235,3 @@ def _fingerprint(node: PlanNode) -> dict[str, str]:
         "way of working": (type(node.protocol).__name__, bool(node.function), node.items_field),
     }
     return {name: digest(part)[:12] for name, part in parts.items()}
-
-
-@lru_cache(maxsize=4096)
-def schema_digest(annotation: Any) -> str:
-    try:
-        return digest(adapter(annotation).json_schema())
-    except Exception:  # a resource, or another type with no schema
-        return type_name(annotation)

@@ -14,9 +14,9 @@ from crewmaster.errors import ExecutionError, RunChangedError
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.journal import Record, RecordStatus
 from crewmaster.execution.runtime import Message, TokenUsage
+from crewmaster.execution.stable_schemas import schema_digest
 from crewmaster.operations.nodes import Call
 from crewmaster.operations.plans import ExecutionPlan
-from crewmaster.operations.snapshot import schema_digest
 from crewmaster.operations.sources import private_copy
 from crewmaster.runner.ledger import Ledger
 from crewmaster.runner.prompt import write_prompt

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from crewmaster._names import type_name
-from crewmaster._values import adapter, digest
+from crewmaster._values import digest
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.errors import PlanBuildError, Problem
 from crewmaster.execution.schemas import output_json_schema, with_inline_root
+from crewmaster.execution.stable_schemas import json_schema_of
 from crewmaster.operations.casting import approval_problem
 from crewmaster.operations.plans import ExecutionPlan
 from crewmaster.tools.models import ToolContext, ToolSchema, ask_person
@@ -47,7 +48,7 @@ class OfferedTool:
         if self.tool.input_schema == ask_person.input_schema:
             return "question"
         schema = output_json_schema(produces)
-        own = schema and (schema, with_inline_root(adapter(produces).json_schema()))
+        own = schema and (schema, with_inline_root(json_schema_of(produces)))
         return "deliver" if own and with_inline_root(self.tool.input_schema) in own else "tool"
 
 

@@ -24,10 +24,10 @@ from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Journal, Record
 from crewmaster.execution.records import latest, usage_of
 from crewmaster.execution.runtime import RuntimeStreamChunk
+from crewmaster.execution.stable_schemas import schema_digest
 from crewmaster.operations.nodes import PlanNode
 from crewmaster.operations.operation import Operation
 from crewmaster.operations.plans import ExecutionPlan, wire
-from crewmaster.operations.snapshot import schema_digest
 from crewmaster.operations.sources import Sources
 from crewmaster.operations.tree import type_key
 from crewmaster.plugins.loading import verify
