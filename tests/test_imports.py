@@ -11,7 +11,10 @@ import importlib
 import pytest
 from workspace import is_public_module, projects
 
+from crewmaster.plugins.catalog import LIBRARIES
+
 KERNEL, *PLUGINS = projects()
+SHARED = {name.replace("-", "_") for name in LIBRARIES}
 
 
 def nodes(tree, *, for_types):
@@ -46,8 +49,11 @@ def is_public(name):
         whole = importlib.import_module(name)
         return is_public_module(name) and hasattr(whole, "__all__")
     module, _, member = name.rpartition(".")
-    exported = getattr(importlib.import_module(module), "__all__", ())
-    return is_public_module(module) and member in exported
+    return is_public_module(module) and member in exported_by(module)
+
+
+def exported_by(module):
+    return getattr(importlib.import_module(module), "__all__", ())
 
 
 def faults(package, text):
@@ -55,7 +61,10 @@ def faults(package, text):
     for node in nodes(ast.parse(text), for_types=not is_kernel):
         for name in reached(node, modules):
             owner = name.partition(".")[0]
-            if owner.startswith("crewmaster_") and owner != package:
+            if owner in SHARED - {package} and not is_kernel:
+                if name.removeprefix(f"{owner}.") not in (owner, *exported_by(owner)):
+                    yield f"{node.lineno}: {name} is not in the library's __all__"
+            elif owner.startswith("crewmaster_") and owner != package:
                 yield f"{node.lineno}: {name} belongs to a plugin"
             elif owner == "crewmaster" and not is_kernel and not is_public(name):
                 yield f"{node.lineno}: {name} is not in a public module's __all__"
@@ -77,6 +86,8 @@ def test_it_imports_no_other_plugin_and_only_public_names_of_the_kernel(project)
         ("crewmaster", "def later():\n    import crewmaster_cli"),
         ("crewmaster", "if TYPE_CHECKING:\n    pass\nelse:\n    from crewmaster_cli import main"),
         ("crewmaster_eval", "from crewmaster_cli.exits import Exit"),
+        ("crewmaster_eval", "from crewmaster_tables.reading import private"),
+        ("crewmaster", "import crewmaster_http"),
         ("crewmaster_eval", "from crewmaster._values import plain"),
         ("crewmaster_eval", "from crewmaster.agents.prompts.block import SCHEME"),
         ("crewmaster_eval", "from crewmaster.runner.api import execute"),

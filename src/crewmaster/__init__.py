@@ -20,6 +20,7 @@ from crewmaster.errors import (
     EngineError,
     EntryPointRemovedError,
     ExecutionError,
+    InputRejectedError,
     InvalidAnswerError,
     JournalError,
     LimitExceededError,
@@ -32,6 +33,7 @@ from crewmaster.errors import (
     PlanBuildError,
     PluginNotFoundError,
     Problem,
+    PromptTooLongError,
     RoundLimitError,
     RunChangedError,
     RunLockedError,
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
     from crewmaster.execution.interrupts import Interrupt, Refusal
     from crewmaster.execution.runtime import (
         Attachment,
+        Citation,
         Message,
         RuntimeDriver,
         RuntimeRequest,
@@ -87,6 +90,7 @@ __all__ = [
     "Budget",
     "BudgetExceededError",
     "Capability",
+    "Citation",
     "CollaborationProtocol",
     "CollaborationResult",
     "ConfigurationError",
@@ -101,6 +105,7 @@ __all__ = [
     "ExecutionConfig",
     "ExecutionError",
     "ExecutionPlan",
+    "InputRejectedError",
     "Interrupt",
     "InvalidAnswerError",
     "JournalError",
@@ -119,6 +124,7 @@ __all__ = [
     "Problem",
     "PromptBlock",
     "PromptEngine",
+    "PromptTooLongError",
     "RateLimit",
     "Refusal",
     "RoundLimitError",
@@ -167,7 +173,7 @@ if not TYPE_CHECKING:
             "conversation.dialogue": "dialogue",
             "execution.config": "Budget ExecutionConfig Price RateLimit",
             "execution.interrupts": "Interrupt Refusal",
-            "execution.runtime": "Attachment Message RuntimeDriver RuntimeRequest "
+            "execution.runtime": "Attachment Citation Message RuntimeDriver RuntimeRequest "
             "RuntimeResponse RuntimeStreamChunk TokenUsage ToolCall",
             "facade.agent": "Agent",
             "facade.delegation": "as_tool",

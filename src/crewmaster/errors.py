@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from crewmaster._secrets import redact
 
@@ -24,6 +24,7 @@ __all__ = [
     "EngineError",
     "EntryPointRemovedError",
     "ExecutionError",
+    "InputRejectedError",
     "InvalidAnswerError",
     "JournalError",
     "LimitExceededError",
@@ -36,6 +37,7 @@ __all__ = [
     "PlanBuildError",
     "PluginNotFoundError",
     "Problem",
+    "PromptTooLongError",
     "RoundLimitError",
     "RunChangedError",
     "RunLockedError",
@@ -160,7 +162,16 @@ class ContractViolationError(CrewMasterError):
 
 
 class DriverError(CrewMasterError):
-    """One model call failed. Drivers raise it; the kernel retries the call if it is `retryable`."""
+    """One model call failed. Drivers raise it; the kernel retries the call if it is `retryable`.
+
+    Args:
+        retry_after: The seconds that the provider asked to wait.
+        status: The HTTP status. A `retryable` 429 means pacing, which spends no retry.
+        reason: Set when the fault lies in this one request, so that others may well succeed:
+            its prompt is too long, a content filter stopped it, or the provider cannot take
+            something in it, such as a damaged picture. Left out, as for a refused key or an
+            outage, the fault stops a whole job.
+    """
 
     code = "driver"
 
@@ -171,8 +182,10 @@ class DriverError(CrewMasterError):
         retry_after: float | None = None,
         *,
         status: int | None = None,
+        reason: Literal["prompt_too_long", "filtered", "invalid_input"] | None = None,
     ) -> None:
         super().__init__(message)
+        self.reason = reason
         self.retryable, self.retry_after, self.status = retryable, retry_after, status
 
 
@@ -213,6 +226,18 @@ class ModelCallError(TurnError):
     """A model call failed on every runtime, after its retries."""
 
     code = "model_call"
+
+
+class PromptTooLongError(ModelCallError):
+    """The prompt does not fit the model's context window."""
+
+    code = "prompt_too_long"
+
+
+class InputRejectedError(ModelCallError):
+    """The provider refused something in this one request, or its content filter did."""
+
+    code = "input_rejected"
 
 
 class OutputValidationError(TurnError):

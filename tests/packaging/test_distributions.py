@@ -1,4 +1,5 @@
 import email
+import runpy
 import tarfile
 import zipfile
 
@@ -7,6 +8,7 @@ from packaging.requirements import Requirement
 from workspace import DIST, ROOT, projects, run
 
 KERNEL, *PLUGINS = EVERY = projects()
+CATALOG = runpy.run_path(str(KERNEL.source / "plugins/catalog.py"))
 LOAD_EVERY_NAME = "from crewmaster.plugins import installed; [p.load() for p in installed()]"
 
 
@@ -22,6 +24,11 @@ def metadata(project):
 
 def requirements(project):
     return [Requirement(line) for line in metadata(project).get_all("Requires-Dist")]
+
+
+def libraries_of(plugin):
+    needed = {each.name for each in requirements(plugin)}
+    return [each for each in PLUGINS if each.name in needed]
 
 
 @pytest.mark.parametrize("project", EVERY, ids=str)
@@ -60,9 +67,16 @@ class TestEachDistribution:
 
 @pytest.mark.parametrize("plugin", PLUGINS, ids=str)
 def test_a_plugin_requires_this_kernel_and_no_other_plugin(plugin):
-    (ours,) = [each for each in requirements(plugin) if each.name.startswith("crewmaster")]
-    assert ours.name == KERNEL.name
-    assert metadata(KERNEL)["Version"] in ours.specifier
+    ours = [each for each in requirements(plugin) if each.name.startswith("crewmaster")]
+    assert {each.name for each in ours} - {*CATALOG["LIBRARIES"]} == {KERNEL.name}
+    assert all(metadata(KERNEL)["Version"] in each.specifier for each in ours)
+
+
+@pytest.mark.parametrize("extra", CATALOG["EXTRAS"])
+def test_an_extra_lists_the_libraries_that_its_plugins_need(extra):
+    listed = {Requirement(each).name for each in CATALOG["EXTRAS"][extra]}
+    plugins = [plugin for plugin in PLUGINS if plugin.name in listed]
+    assert {each.name for plugin in plugins for each in libraries_of(plugin)} <= listed
 
 
 def test_the_kernels_extras_lead_to_every_plugin():
@@ -81,7 +95,7 @@ def test_an_index_would_accept_them():
 
 @pytest.mark.parametrize("plugin", PLUGINS, ids=str)
 def test_a_plugin_passes_its_tests_with_only_what_it_declares(plugin, clean):
-    clean.uv(KERNEL.wheel, plugin.wheel)
+    clean.uv(KERNEL.wheel, plugin.wheel, *(each.wheel for each in libraries_of(plugin)))
     clean.run("python", "-c", f"import {plugin.source.name}; {LOAD_EVERY_NAME}")
 
     clean.uv(*KERNEL.test_group, *plugin.test_group)

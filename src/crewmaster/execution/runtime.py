@@ -27,12 +27,14 @@ __all__ = [
     "MAX_REPLY_BYTES",
     "Attachment",
     "ChunkKind",
+    "Citation",
     "Message",
     "RuntimeDriver",
     "RuntimeRequest",
     "RuntimeResponse",
     "RuntimeStreamChunk",
     "StopReason",
+    "TokenLogprob",
     "TokenUsage",
     "ToolCall",
 ]
@@ -54,6 +56,8 @@ ChunkKind = Literal[
     "node_start",
     "partial",
     "turn",
+    "reasoning_delta",
+    "citation",
 ]
 
 AS_PLAIN_JSON = PlainSerializer(lambda value: plain(value), when_used="json")
@@ -147,6 +151,7 @@ class Message(Definition):
     role: Literal["system", "user", "assistant", "tool"] = Field(kw_only=False)
     content: str = Field(default="", kw_only=False)
     attachments: tuple[Attachment, ...] = ()
+    """On a user's message, or on a tool's result."""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     """On a tool's result, as are `name` and `is_error`."""
@@ -167,7 +172,7 @@ class RuntimeRequest(Definition):
     output_schema: Any = None
     """The type of the answer, or a JSON Schema. None and `str` mean plain text."""
     runtime_hints: dict[str, Any] = Field(default_factory=dict)
-    """The standard hints are model, temperature, top_p, max_tokens, stop, seed and
+    """The standard hints are model, temperature, top_p, max_tokens, stop, seed, logprobs and
     reasoning_effort. A driver drops one that its provider lacks, with one warning."""
     conversation_history: list[Message] = Field(default_factory=list)
     identity: str = ""
@@ -201,6 +206,26 @@ class RuntimeRequest(Definition):
         return output_json_schema(self.output_schema)
 
 
+class Citation(Definition):
+    """A source that a model gave for part of its answer."""
+
+    url: str | None = None
+    title: str | None = None
+    """The page's or the document's name."""
+    quote: str | None = None
+    """The source's own words, where the provider gives them."""
+    start: int | None = None
+    """With `end`, the characters of the reply's text that rest on this source."""
+    end: int | None = None
+
+
+class TokenLogprob(Definition):
+    """One token of a reply's text, with the natural logarithm of its probability."""
+
+    token: str = Field(kw_only=False)
+    logprob: float = Field(kw_only=False)
+
+
 class RuntimeResponse(Definition):
     """A reply. Set `text`, or `output` (an instance or plain data); the kernel validates."""
 
@@ -212,6 +237,14 @@ class RuntimeResponse(Definition):
     provider_data: dict[str, Any] | None = Field(default=None, repr=False)
     """JSON that the provider wants back, such as reasoning and signatures, under a key of the
     driver's own. It returns unchanged on the message; a driver ignores other drivers' keys."""
+    reasoning: str = ""
+    """The model's reasoning, or the provider's summary of it. It is no part of `text`."""
+    citations: list[Citation] = Field(default_factory=list)
+    logprobs: list[TokenLogprob] = Field(default_factory=list)
+    """Filled in when the hint `logprobs` is true."""
+    dropped: list[str] = Field(default_factory=list)
+    """What the driver left out of the request because the provider lacks or refused it, such as
+    ``temperature`` or ``strict``."""
 
 
 class RuntimeStreamChunk(Definition):
@@ -246,8 +279,10 @@ class RuntimeDriver(Protocol):
     Optional string attributes `endpoint` and `model` say what is called. Rate limits are shared,
     prices looked up and results reused by them, so `endpoint` holds no credentials.
 
-    An optional ``astream(request)`` yields `text_delta` chunks, and then one `final` whose
-    `output` is the `RuntimeResponse`.
+    An optional ``astream(request)`` yields `text_delta` and `reasoning_delta` chunks, and then
+    one `final` whose `output` is the `RuntimeResponse`.
+
+    A driver that can give log-probabilities says so with ``supports_logprobs = True``.
     """
 
     async def execute(self, request: RuntimeRequest) -> RuntimeResponse:

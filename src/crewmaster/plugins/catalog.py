@@ -10,6 +10,10 @@ from typing import Any
 
 PROTOCOLS = ("grillme", "debate", "blackboard", "supervisor", "consensus")
 
+LIBRARIES = ("crewmaster-http", "crewmaster-tables")
+"""Distributions that other plugins may depend on. An extra lists those that its plugins need, so
+that no installer asks an index for them."""
+
 EXTRAS: dict[str, tuple[str, ...]] = {
     "standard": (
         "crewmaster-cli",
@@ -17,10 +21,12 @@ EXTRAS: dict[str, tuple[str, ...]] = {
         "crewmaster-projectors",
         "crewmaster-tools-local",
         "crewmaster-journal-sql",
+        "crewmaster-middleware",
+        "crewmaster-tables",
         *(f"crewmaster-protocol-{name}" for name in PROTOCOLS),
     ),
-    "openai": ("crewmaster-driver-openai",),
-    "anthropic": ("crewmaster-driver-anthropic",),
+    "openai": ("crewmaster-driver-openai", "crewmaster-http"),
+    "anthropic": ("crewmaster-driver-anthropic", "crewmaster-http"),
     "pydantic-ai": ("crewmaster-driver-pydantic-ai",),
     "local": ("crewmaster-driver-local",),
     "mcp": ("crewmaster-tools-mcp",),
@@ -30,7 +36,11 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "blocks-fsspec": ("crewmaster-blocks-fsspec",),
     "host": ("crewmaster-host",),
     "otel": ("crewmaster-otel",),
-    "eval": ("crewmaster-eval",),
+    "eval": ("crewmaster-eval", "crewmaster-tables"),
+    "prices": ("crewmaster-prices",),
+    "parquet": ("crewmaster-tables[parquet]",),
+    "excel": ("crewmaster-tables[excel]",),
+    "documents": ("crewmaster-documents",),
     "temporal": ("crewmaster-temporal",),
 }
 

@@ -87,7 +87,8 @@ class DriverContract:
 
         if hasattr(driver, "astream"):
             *deltas, final = asyncio.run(read())
-            assert {chunk.kind for chunk in deltas} <= {"text_delta"}
+            assert {chunk.kind for chunk in deltas} <= {"text_delta", "reasoning_delta"}
+            deltas = [chunk for chunk in deltas if chunk.kind == "text_delta"]
             assert final.kind == "final"
             if deltas and isinstance(final.output, RuntimeResponse):
                 assert "".join(chunk.content for chunk in deltas) == final.output.text

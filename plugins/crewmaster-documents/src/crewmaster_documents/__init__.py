@@ -1,0 +1,1 @@
+"""Reads, splits and reduces documents in CrewMaster pipelines."""

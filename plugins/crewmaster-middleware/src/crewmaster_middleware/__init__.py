@@ -1,0 +1,1 @@
+"""CrewMaster middleware that redacts, guards, and records and replays model calls."""

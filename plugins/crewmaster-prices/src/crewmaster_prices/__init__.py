@@ -1,0 +1,1 @@
+"""List prices and context windows for CrewMaster, from genai-prices."""
