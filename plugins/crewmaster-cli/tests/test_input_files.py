@@ -61,3 +61,84 @@ def test_a_bad_file_is_explained(cli, name, content, message):
     ended = cli("run", "-i", name)
     assert ended.code == 2
     assert message in ended.err
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", '{"topic": "hi \\ud83d"}', "a.json: 'hi \\ud83d' ends in half of a character"),
+        ("a.yaml", 'topic: "\\ud83d"', "a.yaml: '\\ud83d' ends in half of a character"),
+        ("a.json", "[" * 201 + "]" * 201, "a.json is nested too deeply"),
+        ("a.json", "[" * 900 + "]" * 900, "a.json is nested too deeply"),
+        ("a.json", "[" * 99999, "a.json is nested too deeply"),
+        ("a.yaml", "[" * 260 + "]" * 260, "nested too deeply"),
+        ("a.json", "9" * 5000, "a.json: Invalid JSON"),
+        ("a.csv", "topic\nx\n", "a.csv is a table, and the input is one Brief"),
+        ("a.jsonl", '{"topic": "x"}\n{"topic": "y"}', "a.jsonl has several rows"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_file_that_no_library_could_read_gets_a_message(cli, name, content, message):
+    cli.write(name, content)
+    ended = cli("run", "-i", name)
+    assert (ended.code, message in ended.err) == (2, True), ended.err
+
+
+SUMS = """
+from decimal import Decimal
+from pydantic import Field
+
+class Bill(BaseModel):
+    total: Decimal = Field(alias="sum")
+    parts: dict[str, list[Decimal | None]]
+    rates: dict[float, float]
+
+def show(bill: Bill) -> str:
+    return f"{bill.total} {bill.parts['a'][0]} {bill.rates}"
+
+def topic_of(brief: Brief) -> str:
+    return brief.topic
+
+shown = Operation("show", function=show)
+topics = Operation("topics", function=topic_of, for_each=Brief)
+"""
+
+
+@pytest.mark.parametrize(("name", "key"), [("a.json", '"1.50"'), ("a.yaml", "1.50")])
+def test_a_decimal_keeps_every_digit(cli, name, key):
+    cli.append("story.py", SUMS)
+    rest = f'"parts": {{"a": [2.50]}}, "rates": {{{key}: 0.10}}'
+    cli.write(name, f'{{"sum": 1.123456789012345678, {rest}}}')
+    ended = cli("run", "--pipeline", "story:shown", "-i", name)
+    assert ended.json == "1.123456789012345678 2.50 {1.5: 0.1}"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.csv", "Topic;Tone\ncafé;\n1.10;loud\n", []),
+        ("a.jsonl", '{"topic": "café"}\n{"topic": 1.10}\n', []),
+        ("a.csv", "topic\ncafé\n1.10\n".encode("cp1252"), ["--encoding", "cp1252"]),
+        ("-", "topic\ncafé\n1.10\n", ["--read-as", "csv"]),
+    ],
+)
+def test_a_list_input_is_read_from_a_table(cli, name, content, options):
+    cli.append("story.py", SUMS)
+    cli.write(name, content)
+    ended = cli("run", "--pipeline", "story:topics", "-i", name, *options, typed=str(content))
+    assert ended.json == ["café", "1.10"]
+
+
+def test_invalid_rows_of_a_list_input_are_named_before_anything_runs(cli):
+    cli.append("story.py", SUMS)
+    cli.write("a.csv", "id,topic,tnoe\na,x,\nb,,loud\n")
+    ended = cli("run", "--pipeline", "story:topics", "-i", "a.csv")
+    assert (ended.code, ended.out) == (2, "")
+    assert "a.csv has 1 invalid row:\n  Row b, a.csv:3: " in ended.err
+    assert "'tnoe' is not a field of Brief" in ended.err
+
+
+def test_escape_codes_in_a_stored_output_are_shown_as_text(cli):
+    cli.script({"outline": {"chapters": ["x"]}, "text": {"body": "\x1b[2J\x9b2J"}})
+    assert cli("run", "-i", "brief.yaml").json == {"body": "\x1b[2J\x9b2J"}
+    assert "\\u001b[2J\\u009b2J" in cli("runs", "show", "last").out

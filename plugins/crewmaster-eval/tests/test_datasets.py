@@ -1,11 +1,13 @@
+import json
 from decimal import Decimal
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from crewmaster import ConfigurationError, Operation
 from crewmaster_eval import CloseTo, Equals, PerformanceReview, load_dataset
+from crewmaster_tables import ReadOptions
 
 CLEAN = 'id,unit_name,expected\na,Café; large,1\nb,"two\nlines",2\n'
 ROWS = [
@@ -79,7 +81,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, name, content)
         ("a.xlsx", "", "Save the dataset as"),
         ("a.jsonl", '{"a": 1}\n\n{"a": }\n', "a.jsonl:3: Invalid JSON"),
         ("a.jsonl", '{"a": 1, "a": 2}', "'a' is set twice"),
-        ("a.jsonl", '"text"', "a.jsonl:1: A case must map names to values"),
+        ("a.jsonl", '"text"', "a.jsonl:1: A row must map names to values"),
         ("a.yaml", "a: 1", "must hold a list of cases"),
     ],
 )
@@ -189,3 +191,91 @@ async def test_cells_become_choices_and_decimals_and_empty_ones_defaults(saved):
 def test_an_input_that_no_column_gives_is_refused_although_it_has_defaults(saved):
     with pytest.raises(ConfigurationError, match=r"No column gives the input Rating.*stars, price"):
         PerformanceReview(Operation("w", function=worth), saved("a.csv", "mark,expected\n1,3\n"))
+
+
+def test_a_table_that_pandas_wrote_is_read(saved):
+    (case,) = load_dataset(saved("a.csv", ",question,99%,99.9%\n0,Why?,1,2\n"))
+    assert [case.value(name) for name in ("question", "99%", "99.9%")] == ["Why?", "1", "2"]
+
+
+def test_cases_may_be_under_a_key_in_json(saved):
+    file = saved("a.json", '{"cases": [{"input": "x"}, {"input": "y"}]}')
+    assert [case.fields for case in load_dataset(file)] == [{"input": "x"}, {"input": "y"}]
+
+
+def test_an_id_with_escape_codes_is_shown_as_text(saved):
+    with pytest.raises(ConfigurationError, match=r"The id '\\u001b\[2J' is taken"):
+        load_dataset(saved("a.csv", "id,expected\n\x1b[2J,x\n\x1b[2J,y\n"))
+
+
+class Ticket(BaseModel):
+    text: str = Field(alias="body")
+    urgent: bool = False
+    team: str = "unknown"
+
+
+def team_of(ticket: Ticket) -> str:
+    return ticket.team
+
+
+def shout(ticket: Ticket) -> str:
+    return ticket.text.upper()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"body": "x", "urgnet": "yes", "expected": "X"},
+        {"input": {"body": "x", "urgnet": True}, "expected": "X"},
+    ],
+)
+async def test_an_alias_is_read_and_a_misspelt_column_gets_a_warning(case, caplog):
+    review = PerformanceReview(Operation("shout", function=shout), [case])
+    assert (await review.run()).score.value == 1
+    assert (
+        "'urgnet' is not a field of Ticket, and is ignored. Did you mean 'urgent'?" in caplog.text
+    )
+
+
+@pytest.mark.parametrize("prefix", ["", "ticket."])
+async def test_a_scorers_column_is_withheld_from_the_input_and_shown_in_the_json(saved, prefix):
+    file = saved("a.csv", f"{prefix}text,{prefix}team\nx,billing\n")
+    scorers = [Equals(column=f"{prefix}team")]
+    result = await PerformanceReview(Operation("t", function=team_of), file, scorers).run()
+    (case,) = json.loads(result.to_json())["variants"]["default"]["cases"]
+    assert (case["output"], case["expected"]) == ("unknown", "billing")
+    assert case["expected_by_scorer"] == {"equals": "billing"}
+
+
+async def test_a_scorers_column_that_the_input_needs_gets_a_warning():
+    scorers = [Equals(column="text", ignore_case=True)]
+    review = PerformanceReview(Operation("shout", function=shout), [{"text": "x"}], scorers)
+    assert "'text', and Ticket needs it too" in review.warnings[0]
+    assert (await review.run()).score.value == 1
+
+
+def is_said(ticket: Ticket) -> bool:
+    return ticket.text != "skip"
+
+
+async def test_a_for_each_operation_is_scored_a_row_to_a_case(saved):
+    each = Operation("shout", function=shout, for_each=Ticket, when=is_said)
+    file = saved("a.csv", "text,expected\na,A\nb,no\nskip,SKIP\n")
+    outcomes = (await PerformanceReview(each, file).run()).baseline.outcomes
+    assert [(o.trial.output, o.score) for o in outcomes] == [("A", 1), ("B", 0), (None, 0)]
+    assert "skipped" in outcomes[2].error
+
+
+@pytest.mark.parametrize("column", ["input", "ticket_list"])
+async def test_a_for_each_operation_still_takes_a_list_to_a_case(column):
+    each = Operation("shout", function=shout, for_each=Ticket)
+    cases = [{column: [{"text": "a"}, {"text": "b"}], "expected": ["A", "B"]}]
+    assert (await PerformanceReview(each, cases).run()).score.value == 1
+
+
+def test_a_review_takes_options_for_reading(saved):
+    file = saved("a.csv", "text,expected\né,É\n".encode("cp1252"))
+    read = ReadOptions(encoding="cp1252")
+    assert (
+        PerformanceReview(Operation("s", function=shout), file, read=read).cases[0].expected == "É"
+    )

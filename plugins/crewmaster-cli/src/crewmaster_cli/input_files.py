@@ -1,12 +1,11 @@
-"""Reads a typed value from a JSON, YAML or text file, with the attachments that it names."""
+"""Reads a typed value from a JSON, YAML or text file, or a list of them from a table."""
 
 import json
-import mimetypes
 import sys
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -16,27 +15,85 @@ from crewmaster import Attachment, ConfigurationError
 from crewmaster.plugins import decode_text, read_yaml, type_name
 from crewmaster_cli import terminal
 from crewmaster_cli.settings import assigned
+from crewmaster_tables import (
+    FORMATS,
+    ReadOptions,
+    Table,
+    attachment_at,
+    check_characters,
+    column_name,
+    field_names,
+    fields_of,
+    is_many_files,
+    is_too_deep,
+    item_of,
+    members_of,
+    number_literal,
+    value_of,
+    without_none,
+)
 
 DATA_SUFFIXES = (".yaml", ".yml", ".json")
 _SHOWN_ERRORS = 20
 Place = tuple[Any, ...]
 
 
+def is_table(kind: Any, file: str, options: ReadOptions) -> bool:
+    """Tell whether an input is a list that its file or folder gives a row at a time."""
+    if item_of(without_none(kind)) is None:
+        return False
+    is_tabular = FORMATS.get(Path(file).suffix.lower(), "json") != "json"
+    return bool(options.format) or is_tabular or is_many_files(file)
+
+
+def read_rows(kind: Any, file: str, options: ReadOptions) -> Any:
+    """Read a list from a table. Raises `ConfigurationError` that names its invalid rows."""
+    values, errors = [], []
+    with Table[Any](file, item_of(without_none(kind)), options) as table:
+        for warning in table.warnings:
+            terminal.note(f"warning: {warning}")
+        for row in table:
+            values.append(row.value)
+            errors += [row.error] if row.error else []
+    if not values:
+        raise ConfigurationError(f"{table.name} has no rows.")
+    if errors:
+        heading = f"{table.name} has {terminal.counted(len(errors), 'invalid row')}:"
+        raise _listing(heading, errors[:_SHOWN_ERRORS], len(errors))
+    try:
+        return values if get_origin(kind) is list else TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        raise _listing(
+            f"{table.name} does not hold a valid {type_name(kind)}:", [error.errors()[0]["msg"]], 1
+        ) from None
+
+
 def read_value(kind: Any, file: str | None, fields: Mapping[str, Any]) -> Any:
-    """`fields` are laid over the file, by dotted key; the empty key is the whole value."""
+    """Read a value, with `fields` laid over it by dotted key. The empty key is all of it."""
     data = spelling = None
     if file is not None:
         if kind is Attachment and not file.lower().endswith(DATA_SUFFIXES):
             return _attachment(file, Path(), "--input")
+        if kind is not str and Path(file).suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
+            raise ConfigurationError(
+                f"{file} is a table, and the input is one {type_name(kind)}, not a list. Give it "
+                "as JSON or YAML, or repeat the operation with for_each."
+            )
         data, spelling = _parse(file, as_text=kind is str)
     for key, value in fields.items():
         data = assigned(data, key, value) if key else value
+    if is_too_deep(data):
+        raise ConfigurationError(f"{file or '--set'} is nested too deeply.")
+    try:
+        check_characters(data)
+    except ValueError as error:
+        raise ConfigurationError(f"{file or '--set'}: {error}") from None
     typed = {tuple(key.split(".")) if key else () for key in fields}
-    return _Reading(kind, file, spelling, typed).validated(data)
+    return _Reading(kind, file, spelling, typed).validated(_with_digits(data, [kind]))
 
 
 class _Reading:
-    """Validation says where the type wants text or an attachment, and the data is mended there."""
+    """Validates data, and converts it where the type wants text or an attachment."""
 
     def __init__(self, kind: Any, file: str | None, spelling: Any, typed: set[Place]) -> None:
         self._kind, self._spelling, self._typed = kind, spelling, typed
@@ -80,7 +137,7 @@ class _Reading:
         return True
 
     def _warn_of_unused_keys(self, text: bytes, value: Any) -> None:
-        """A misspelt optional field would otherwise take its default in silence."""
+        """Warn of unknown keys: a misspelt optional field would take its default in silence."""
         try:
             self._adapter.validate_json(text, extra="forbid")
         except ValidationError as error:
@@ -94,19 +151,23 @@ class _Reading:
                     )
 
     def _rejection(self, data: Any, errors: Sequence[ErrorDetails]) -> ConfigurationError:
-        lines = [f"{self._label} does not hold a valid {type_name(self._kind)}:"]
+        lines = []
         for each in errors[:_SHOWN_ERRORS]:
             found = _follow(data, each["loc"])[1]
             is_missing = each["type"] == "missing" and isinstance(found, dict)
             beside = f" (found: {', '.join(map(str, found)) or 'nothing'})" if is_missing else ""
             lines.append(f"{_dotted(each['loc']) or 'the whole value'}: {each['msg']}{beside}")
-        if len(errors) > _SHOWN_ERRORS:
-            lines.append(f"... and {len(errors) - _SHOWN_ERRORS} more")
-        return ConfigurationError("\n  ".join(lines))
+        heading = f"{self._label} does not hold a valid {type_name(self._kind)}:"
+        return _listing(heading, lines, len(errors))
+
+
+def _listing(heading: str, lines: Sequence[str], total: int) -> ConfigurationError:
+    more = [f"... and {total - len(lines):,} more"] if total > len(lines) else []
+    return ConfigurationError("\n  ".join([heading, *lines, *more]))
 
 
 def _parse(file: str, *, as_text: bool) -> tuple[Any, Any]:
-    """The data, and the same with every scalar as it is spelt: ``1.10`` may be meant as text."""
+    """Return the data, and the same with each scalar as it is spelt: ``1.10`` may be text."""
     try:
         content = sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes()
     except OSError as error:
@@ -118,9 +179,17 @@ def _parse(file: str, *, as_text: bool) -> tuple[Any, Any]:
         raise ConfigurationError(f"{file} is empty.")
     try:
         if suffix not in (".yaml", ".yml"):
-            data = json.loads(text, object_pairs_hook=lambda pairs: _object(pairs, file))
+            data = json.loads(
+                text,
+                object_pairs_hook=lambda pairs: _object(pairs, file),
+                parse_float=number_literal,
+            )
             return data, json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
+        if suffix in (".jsonl", ".ndjson") and error.msg == "Extra data":
+            raise ConfigurationError(
+                f"{file} has several rows, and the input is not a list."
+            ) from None
         if suffix == ".json":
             raise ConfigurationError(
                 f"{file}:{error.lineno}: Invalid JSON at {text[error.pos : error.pos + 20]!r}: "
@@ -128,7 +197,11 @@ def _parse(file: str, *, as_text: bool) -> tuple[Any, Any]:
             ) from None
     except RecursionError:
         raise ConfigurationError(f"{file} is nested too deeply.") from None
-    return read_yaml(text, file), yaml.load(text, yaml.BaseLoader)
+    except ConfigurationError:
+        raise
+    except ValueError as error:  # a number with thousands of digits
+        raise ConfigurationError(f"{file}: Invalid JSON: {error}") from None
+    return read_yaml(text, file, parse_number=number_literal), yaml.load(text, yaml.BaseLoader)
 
 
 def _object(pairs: list[tuple[str, Any]], file: str) -> dict[str, Any]:
@@ -140,26 +213,37 @@ def _object(pairs: list[tuple[str, Any]], file: str) -> dict[str, Any]:
     return members
 
 
+def _with_digits(data: Any, kinds: Sequence[Any]) -> Any:
+    """Turn each fraction that a `Decimal` will take into text, which no float can round."""
+    kinds = [member for kind in kinds for member in members_of(kind)]
+    if isinstance(data, float):
+        return str(data) if Decimal in kinds and float not in kinds else data
+    if isinstance(data, list):
+        items = [each for kind in kinds if item_of(kind) is not None for each in get_args(kind)]
+        return [_with_digits(item, items) for item in data] if items else data
+    if not isinstance(data, dict):
+        return data
+    values = [each for kind in kinds if (each := value_of(kind)) is not None]
+    fields = [
+        (column, declared[name])
+        for kind, declared in zip(kinds, map(fields_of, kinds), strict=True)
+        for column, name in field_names(kind).items()
+    ]
+    return {
+        key: _with_digits(item, [*values, *(k for name, k in fields if name == column_name(key))])
+        for key, item in data.items()
+    }
+
+
 def _attachment(name: str, folder: Path, label: str) -> Attachment:
-    if name.startswith(("http://", "https://")):
-        media_type = mimetypes.guess_type(urlsplit(name).path)[0]
-        if media_type is None:
-            raise ConfigurationError(
-                f"{label}: The kind of file at {name} is unknown. Write "
-                "{url: ..., media_type: image/png}."
-            )
-        return Attachment(media_type=media_type, url=name)
-    path = folder / Path(name).expanduser()
     try:
-        return Attachment.from_path(path)
-    except OSError as error:
-        raise ConfigurationError(
-            f"{label}: The attachment {path} cannot be read: {error.strerror}."
-        ) from None
+        return attachment_at(name, folder)
+    except ValueError as error:
+        raise ConfigurationError(f"{label}: {error}") from None
 
 
 def _follow(data: Any, location: Sequence[Any]) -> tuple[Place, Any]:
-    """The steps that exist in the data, and where they end. Pydantic adds unions' tags."""
+    """Return the steps that exist in the data, and where they end. Pydantic adds unions' tags."""
     place = []
     for step in location:
         if (isinstance(data, dict) and step in data) or (

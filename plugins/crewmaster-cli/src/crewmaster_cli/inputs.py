@@ -10,8 +10,12 @@ from crewmaster import ConfigurationError, ExecutionPlan
 from crewmaster.operations.plans import PlanInput
 from crewmaster.plugins import did_you_mean, type_name
 from crewmaster_cli import settings, terminal
-from crewmaster_cli.input_files import DATA_SUFFIXES, read_value
+from crewmaster_cli.input_files import DATA_SUFFIXES, is_table, read_rows, read_value
 from crewmaster_cli.project import Project
+from crewmaster_tables import ReadOptions, add_read_options
+
+Argument = str | tuple[str, str]
+"""An ``--input``, or the name and value of an option for reading tables."""
 
 
 def add_input_option(parser: argparse.ArgumentParser) -> None:
@@ -21,15 +25,18 @@ def add_input_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=FILE",
-        help="an input, from JSON or YAML; '-' is stdin (default: inputs/NAME.yaml); repeatable",
+        help="an input, from JSON or YAML, or a list from a table or a folder; '-' is stdin "
+        "(default: inputs/NAME.yaml); repeatable",
     )
+    add_read_options(parser, dest="input")
 
 
 def read_named(
-    project: Project, arguments: Sequence[str], wanted: Mapping[str, Any]
+    project: Project, arguments: Sequence[Argument], wanted: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The values that were given, by name. `wanted` has the type of each name."""
-    files = _files(arguments, wanted)
+    """Read the values that were given, by name. `wanted` has the type of each name."""
+    files = _files([each for each in arguments if isinstance(each, str)], wanted)
+    options = ReadOptions(**dict[str, Any](each for each in arguments if isinstance(each, tuple)))
     fields: dict[str, dict[str, Any]] = {}
     for key, value in project.input_fields.items():
         name, _, rest = key.partition(".")
@@ -40,17 +47,27 @@ def read_named(
         if name not in files and (file := _default_file(project, name)):
             terminal.note(f"Reading {name} from {file}")
             files[name] = file
+    tables = [name for name, file in files.items() if is_table(wanted[name], file, options)]
+    if options.model_fields_set and not tables:
+        raise ConfigurationError(
+            "Options such as --encoding are for a list input that is read from a table, and there "
+            "is none. If its suffix does not say so, add --read-as."
+        )
+    if changed := [name for name in tables if name in fields]:
+        raise ConfigurationError(f"--set cannot change '{changed[0]}', which is read from a table.")
     return {
-        name: read_value(kind, files.get(name), fields.get(name, {}))
+        name: read_rows(kind, files[name], options)
+        if name in tables
+        else read_value(kind, files.get(name), fields.get(name, {}))
         for name, kind in wanted.items()
         if name in files or name in fields
     }
 
 
 def read_inputs(
-    project: Project, arguments: Sequence[str], plan: ExecutionPlan[Any]
+    project: Project, arguments: Sequence[Argument], plan: ExecutionPlan[Any]
 ) -> dict[Any, Any]:
-    """The plan's inputs that were given, by type."""
+    """Read the plan's inputs that were given, by type."""
     wanted = {each.name: each.type for each in plan.inputs}
     return {wanted[name]: value for name, value in read_named(project, arguments, wanted).items()}
 

@@ -24,7 +24,7 @@ def result(text: str, end: str = "\n") -> None:
 
 
 def result_json(value: Any) -> None:
-    result(json.dumps(plugins.plain(value), indent=2, ensure_ascii=False))
+    result(printable(json.dumps(plugins.plain(value), indent=2, ensure_ascii=False)))
 
 
 def note(text: str, end: str = "\n") -> None:
@@ -45,12 +45,12 @@ def ask(prompt: str) -> str | None:
 
 
 def printable(text: str) -> str:
-    """Text from a model or a file, with nothing in it that would steer the terminal."""
+    """Write control characters as ``\\u001b``, so that no text can steer the terminal."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -19,8 +18,7 @@ from crewmaster_eval.results import Outcome, ReviewResult
 from crewmaster_eval.review import PerformanceReview
 from crewmaster_eval.review_file import load_review
 from crewmaster_eval.summary import commonest_errors, summary_rows
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+from crewmaster_tables import add_read_options, printable
 
 
 def command(args: Sequence[str]) -> int:
@@ -32,12 +30,17 @@ def command(args: Sequence[str]) -> int:
                 raise ConfigurationError(f"{target} must be a file in a folder that exists.")
         with redirect_stdout(sys.stderr):  # what users' code prints must not spoil the JSON
             review = load_review(
-                options.file, dataset=options.dataset, only=options.variant, limit=options.limit
+                options.file,
+                dataset=options.dataset,
+                only=options.variant,
+                limit=options.limit,
+                read=dict(options.read),
             )
             result = asyncio.run(_with_progress(review, options.concurrency, options.resume))
-        _deliver(result, options.json, options.html)
+        _write_results(result, options.json, options.html)
     except (CrewMasterError, OSError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        lines = [f"error: {error}", *getattr(error, "__notes__", ())]
+        print(printable("\n".join(lines)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Stopped. With a journal, --resume goes on from here.", file=sys.stderr)
@@ -61,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", metavar="FILE", help="write the results as JSON; - is standard output")
     add("--html", metavar="FILE", help="write a page with a plot of quality against cost")
     add("--fail-under", type=_share, default=0.0, metavar="SCORE", help="such as 0.8 or 80%%")
+    add_read_options(parser)
     return parser
 
 
@@ -75,7 +79,7 @@ def _share(text: str) -> float:
 
 
 async def _with_progress(review: PerformanceReview, concurrency: int, resume: bool) -> ReviewResult:
-    """Bars on a terminal; in a log, a line for each tenth."""
+    """Run the review with a bar on a terminal, or in a log with a line for each tenth."""
     console, finished = Console(stderr=True), count(1)
     total = len(review.cases) * len(review.variants)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -93,7 +97,7 @@ async def _with_progress(review: PerformanceReview, concurrency: int, resume: bo
         return await review.run(concurrency=concurrency, resume=resume, on_outcome=advance)
 
 
-def _deliver(result: ReviewResult, json: str | None, html: str | None) -> None:
+def _write_results(result: ReviewResult, json: str | None, html: str | None) -> None:
     console = Console(stderr=json == "-", highlight=False)
     headings = [Column(_text(n), justify="right", overflow="fold") for n in result.variants]
     table = Table("", *headings, box=None, padding=(0, 2))
@@ -112,5 +116,5 @@ def _deliver(result: ReviewResult, json: str | None, html: str | None) -> None:
 
 
 def _text(text: str) -> Text:
-    """Neither markup nor a terminal's escape codes."""
-    return Text(_CONTROL.sub(" ", text))
+    """Show text on one line, without reading markup or escape codes in it."""
+    return Text(printable(text).replace("\n", " ").replace("\t", " "))

@@ -5,33 +5,34 @@ from types import NoneType
 from typing import Any
 
 from crewmaster.plugins import did_you_mean, plain, type_name
-from crewmaster_eval.cells import column_name, structured
-from crewmaster_eval.kinds import (
+from crewmaster_eval.comparison import Comparison, read_as, text_of, unwrapped
+from crewmaster_tables import (
     choices_of,
+    column_name,
     fields_of,
     is_scalar,
     item_of,
     members_of,
     output_fields_of,
+    structured,
     value_of,
 )
-from crewmaster_eval.sameness import Sameness, opened, read_as, text_of
 
 
-def verify_expected(expected: Any, kind: Any, sameness: Sameness) -> None:
-    """Raises `ValueError` with the reason."""
+def verify_expected(expected: Any, kind: Any, comparison: Comparison) -> None:
+    """Check that an output of this type could be `expected`. Raises `ValueError` if not."""
     reasons = []
     for member in sorted(members_of(kind), key=lambda each: each is NoneType):
         try:
-            return _verify(opened(expected), member, sameness)
+            return _verify(unwrapped(expected), member, comparison)
         except ValueError as error:
             reasons.append(error)
     raise reasons[0]
 
 
-def _verify(expected: Any, kind: Any, sameness: Sameness) -> None:
+def _verify(expected: Any, kind: Any, comparison: Comparison) -> None:
     if choices := [None] if kind is NoneType else choices_of(kind):
-        if not any(sameness.holds(choice, expected) for choice in choices):
+        if not any(comparison.is_equal(choice, expected) for choice in choices):
             names = [text_of(plain(choice)) for choice in choices]
             hint = did_you_mean(expected, names)
             raise ValueError(f"{expected!r} is none of: {', '.join(names)}.{hint}")
@@ -43,20 +44,20 @@ def _verify(expected: Any, kind: Any, sameness: Sameness) -> None:
         if kind is int and value % 1:
             raise ValueError(f"{expected!r} is not a whole number, and the output is.")
     elif fields_of(kind):
-        _verify_fields(structured(expected), kind, sameness)
+        _verify_fields(structured(expected), kind, comparison)
     elif (item := item_of(kind)) is not None:
         if not isinstance(items := structured(expected), list | Set):
             raise ValueError(f'{expected!r} is no list. Write it as JSON, such as ["a", "b"].')
         for each in items:
-            verify_expected(each, item, sameness)
+            verify_expected(each, item, comparison)
     elif (item := value_of(kind)) is not None:
         if not isinstance(entries := structured(expected), dict):
             raise ValueError(f'{expected!r} is no mapping. Write it as JSON, such as {{"a": 1}}.')
         for each in entries.values():
-            verify_expected(each, item, sameness)
+            verify_expected(each, item, comparison)
 
 
-def _verify_fields(expected: Any, kind: Any, sameness: Sameness) -> None:
+def _verify_fields(expected: Any, kind: Any, comparison: Comparison) -> None:
     fields = {column_name(name): each for name, each in output_fields_of(kind).items()}
     if not isinstance(expected, dict):
         raise ValueError(
@@ -64,12 +65,12 @@ def _verify_fields(expected: Any, kind: Any, sameness: Sameness) -> None:
         )
     for key, value in expected.items():
         if column_name(key) in fields:
-            verify_expected(value, fields[column_name(key)], sameness)
+            verify_expected(value, fields[column_name(key)], comparison)
         elif getattr(kind, "model_config", {}).get("extra") != "allow":
             raise ValueError(f"{type_name(kind)} has no field '{key}'.{did_you_mean(key, fields)}")
     given = {*map(column_name, expected)}
     missing = [name for name in _always_set(kind) if column_name(name) not in given]
-    if missing and not sameness.partly:
+    if missing and not comparison.partly:
         raise ValueError(
             f"every {type_name(kind)} also has: {', '.join(missing)}. Give those, or use HasFields."
         )

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from crewmaster import ConfigurationError, ExecutionConfig, Operation, TokenUsage
 from crewmaster.operations.plans import agents_of
 from crewmaster.plugins import Definition, plain, type_name
-from crewmaster_eval.kinds import fields_of
-from crewmaster_eval.trials import Contender, Sitting, Trial
+from crewmaster_eval.trials import PreparedVariant, ReviewRun, Trial
+from crewmaster_tables import fields_of
 
 
 class Submission(BaseModel):
@@ -22,7 +22,7 @@ class Submission(BaseModel):
 
 
 class Judge(Definition):
-    """The operation gives a bool, a number from 0 to `out_of`, or a model with such a `score`."""
+    """Scores with an operation: its bool, its number up to `out_of`, or its model's `score`."""
 
     operation: Operation[Any]
     out_of: int = 1
@@ -31,7 +31,7 @@ class Judge(Definition):
     name: str | None = None
 
 
-class SeatedJudge:
+class PreparedJudge:
     """A judge whose plan is checked."""
 
     def __init__(self, judge: Judge, config: ExecutionConfig) -> None:
@@ -42,8 +42,8 @@ class SeatedJudge:
             agents={name: each for name, each in config.agents.items() if name in own},
             runtime=judge.runtime or config.runtime,
         )
-        self._contender = Contender(operation.name, operation, config)
-        plan = self._contender.plan
+        self._prepared = PreparedVariant(operation.name, operation, config)
+        plan = self._prepared.plan
         if Submission not in [each.type for each in plan.inputs]:
             raise ConfigurationError(f"The judge '{operation.name}' must consume Submission.")
         if (fields := fields_of(plan.root.output_type)) and "score" not in fields:
@@ -52,12 +52,12 @@ class SeatedJudge:
         if judge.out_of < 1:
             raise ConfigurationError("A judge's out_of must be 1 or more.")
 
-    async def hear(self, trial: Trial, sitting: Sitting, bills: list[TokenUsage]) -> Any:
+    async def score(self, trial: Trial, review_run: ReviewRun, usages: list[TokenUsage]) -> Any:
         tools = [call.name for call in trial.tool_calls]
         work = Submission(case=plain(trial.case.fields), output=plain(trial.output), tools=tools)
-        hearing = Sitting(trial.run_id, sitting.journal)
-        verdict = await self._contender.attempt(trial.case, {Submission: work}, hearing)
-        bills.append(verdict.usage)
+        judging = ReviewRun(trial.run_id, review_run.journal)
+        verdict = await self._prepared.run_case(trial.case, {Submission: work}, judging)
+        usages.append(verdict.usage)
         if verdict.error:
             raise ValueError(verdict.error)
         score: Any = plain(verdict.output)

@@ -24,6 +24,8 @@ class Outcome:
     error: str | None = None
     judging: TokenUsage = field(default_factory=TokenUsage)
     """What judges used, which is no part of the variant's own usage."""
+    expected: Mapping[str, Any] = field(default_factory=dict)
+    """What each rule that reads a column expected, by the rule's name."""
 
     @property
     def score(self) -> float:
@@ -98,7 +100,7 @@ class ReviewResult:
         return json.dumps(data, indent=2)
 
     def to_html(self) -> str:
-        """One page that needs no network and runs no script."""
+        """Render one page that needs no network and runs no script."""
         from crewmaster_eval.page import render_page
 
         return render_page(self)
@@ -124,7 +126,10 @@ def _case_data(outcome: Outcome) -> dict[str, Any]:
         "id": trial.case.id,
         "score": outcome.score,
         "scores": outcome.scores,
-        "expected": plain(trial.case.expected),
+        "expected": plain(
+            trial.case.fields.get("expected", next(iter(outcome.expected.values()), None))
+        ),
+        "expected_by_scorer": plain(outcome.expected),
         "output": plain(trial.output),
         "error": outcome.error,
         "tools": [call.name for call in trial.tool_calls],

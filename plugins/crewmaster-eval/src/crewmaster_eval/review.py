@@ -6,26 +6,28 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from crewmaster import ConfigurationError, ExecutionConfig, Operation, TokenUsage
 from crewmaster.plugins import as_plugin, in_thread, redact
-from crewmaster_eval.cells import column_name
-from crewmaster_eval.datasets import Case, as_cases, load_dataset
-from crewmaster_eval.judges import Judge, SeatedJudge
+from crewmaster_eval.datasets import Case, as_cases, load_dataset, logger
+from crewmaster_eval.judges import Judge, PreparedJudge
 from crewmaster_eval.results import Outcome, ReviewResult, VariantResult
 from crewmaster_eval.rules import Equals, Rule
-from crewmaster_eval.trials import SCOPE, Contender, Sitting, Trial
+from crewmaster_eval.trials import SCOPE, PreparedVariant, ReviewRun, Trial
 from crewmaster_eval.variants import overlaid
+from crewmaster_tables import ReadOptions, column_name, printable
 
 Scorer = Callable[[Trial], Any] | Judge
 """A function, sync or async, gives a bool or a number from 0 to 1."""
 
 
 class PerformanceReview:
-    """An operation, a dataset and scorers. A case's score is the mean of its scorers'.
+    """Scores an operation on a dataset. A case's score is the mean of its scorers'.
 
     `variants` maps names to settings that are laid over `config`; the first is the baseline.
+    `read` says how to read a dataset's file, where the file cannot.
     Creating a review checks every plan and every case, and raises `ConfigurationError`.
     """
 
@@ -39,26 +41,35 @@ class PerformanceReview:
         config: ExecutionConfig | None = None,
         limit: int | None = None,
         name: str | None = None,
+        read: ReadOptions | None = None,
     ) -> None:
         self.name, self._config = name or operation.name, config or ExecutionConfig()
         scorers = [Equals()] if scorers is None else scorers
         if not scorers or (limit is not None and limit < 1):
             raise ConfigurationError("A review needs at least one scorer and one case.")
         self._scorers = _by_name(scorers, self._config)
-        self._contenders = [
-            _contender(label, operation, self._config, changes)
+        rules = [each for each in scorers if isinstance(each, Rule)]
+        answers = [rule.column for rule in rules if rule.reads_column]
+        folder = Path(dataset).parent if isinstance(dataset, str | os.PathLike) else Path()
+        self._prepared = [
+            _prepare(label, operation, self._config, changes, answers, folder)
             for label, changes in (variants or {"default": {}}).items()
         ]
-        rules = [each for each in scorers if isinstance(each, Rule)]
-        cases = self._read(dataset, [rule.column for rule in rules])
+        cases = self._read(dataset, answers, read)
+        for prepared in self._prepared:
+            prepared.inputs.adapt_to(cases)
         self.cases = cases[:limit]
-        self.variants = [each.name for each in self._contenders]
-        self._work = [(c, case, c.inputs.of(case)) for case in self.cases for c in self._contenders]
-        for contender in self._contenders:
-            contender.inputs.verify_fed(cases)
-        for contender, case, _ in self._work:
+        self.variants = [each.name for each in self._prepared]
+        self._work = [(c, case, c.inputs.of(case)) for case in self.cases for c in self._prepared]
+        for prepared in self._prepared:
+            prepared.inputs.verify(cases)
+        for prepared, case, _ in self._work:
             for rule in rules:
-                rule.verify(case, contender.plan.root.output_type)
+                rule.verify(case, prepared.output_type)
+        self.warnings = [*{printable(w): 0 for c in self._prepared for w in c.inputs.warnings}]
+        """Columns that look misspelt, and answers that an input needs. They are logged too."""
+        for warning in self.warnings:
+            logger.warning(warning)
 
     async def run(
         self,
@@ -67,25 +78,25 @@ class PerformanceReview:
         resume: bool = False,
         on_outcome: Callable[[Outcome], object] | None = None,
     ) -> ReviewResult:
-        """`resume` goes on with the journal's last review of this name, and scores it anew."""
+        """Run and score every case. `resume` goes on with the last review of this name."""
         if concurrency < 1:
             raise ConfigurationError("concurrency must be 1 or more.")
-        sitting = await self._sitting(resume)
+        review_run = await self._start_or_resume(resume)
         outcomes: dict[tuple[str, str], Outcome] = {}
         waiting = iter(self._work)  # case by case, so that a slow hour hits all variants alike
 
-        async def work_through() -> None:
-            for contender, case, inputs in waiting:
-                trial = await contender.attempt(case, inputs, sitting)
-                outcome = await self._score(contender.name, trial, sitting)
-                outcomes[contender.name, case.id] = outcome
+        async def run_cases() -> None:
+            for prepared, case, inputs in waiting:
+                trial = await prepared.run_case(case, inputs, review_run)
+                outcome = await self._score(prepared.name, trial, review_run)
+                outcomes[prepared.name, case.id] = outcome
                 if on_outcome:
                     on_outcome(outcome)
 
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in self._work[:concurrency]:
-                    group.create_task(work_through())
+                    group.create_task(run_cases())
         except ExceptionGroup as errors:
             first = errors.exceptions[0]
             raise first from first.__cause__
@@ -96,43 +107,50 @@ class PerformanceReview:
         }
         return ReviewResult(self.name, results)
 
-    def _read(self, dataset: Any, columns: list[str]) -> list[Case]:
+    def _read(self, dataset: Any, answers: list[str], options: ReadOptions | None) -> list[Case]:
         if isinstance(dataset, str | os.PathLike):
-            columns += [name for each in self._contenders for name in each.inputs.columns]
-            return load_dataset(dataset, columns=columns)
+            columns = [name for each in self._prepared for name in each.inputs.columns]
+            return load_dataset(dataset, columns=[*answers, *columns], options=options)
         return as_cases(((f"Case {n}", row) for n, row in enumerate(dataset, 1)), "The dataset")
 
-    async def _sitting(self, resume: bool) -> Sitting:
+    async def _start_or_resume(self, resume: bool) -> ReviewRun:
         fresh = f"eval-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
         if self._config.journal is None:
             if resume:
                 raise ConfigurationError("Resuming needs a journal, such as sqlite:///runs.db.")
-            return Sitting(fresh, None)
+            return ReviewRun(fresh, None)
         journal = await in_thread(as_plugin, "journals", self._config.journal)
         last = await journal.read(SCOPE, self.name)
         if resume and last:
-            return Sitting(last.value, journal)
+            return ReviewRun(last.value, journal)
         await journal.write(SCOPE, self.name, fresh, last.version if last else 0)
-        return Sitting(fresh, journal)
+        return ReviewRun(fresh, journal)
 
-    async def _score(self, variant: str, trial: Trial, sitting: Sitting) -> Outcome:
-        scores, error, bills = {}, trial.error, list[TokenUsage]()
+    async def _score(self, variant: str, trial: Trial, review_run: ReviewRun) -> Outcome:
+        scores, error, usages = {}, trial.error, list[TokenUsage]()
         for name, scorer in self._scorers.items():
             if error is None:
                 try:
-                    scores[name] = await _mark(scorer, trial, sitting, bills)
+                    scores[name] = await _apply(scorer, trial, review_run, usages)
                 except Exception as cause:
-                    if isinstance(scorer, SeatedJudge) and isinstance(cause, ConfigurationError):
+                    if isinstance(scorer, PreparedJudge) and isinstance(cause, ConfigurationError):
                         raise
                     error = redact(f"The scorer {name} failed. {type(cause).__name__}: {cause}")
         if error is not None:
             scores = dict.fromkeys(self._scorers, 0.0)
-        return Outcome(variant, trial, scores, error, TokenUsage.total(bills))
+        expected = {
+            name: scorer.expected_of(trial.case)
+            for name, scorer in self._scorers.items()
+            if isinstance(scorer, Rule) and scorer.reads_column
+        }
+        return Outcome(variant, trial, scores, error, TokenUsage.total(usages), expected)
 
 
-async def _mark(scorer: Any, trial: Trial, sitting: Sitting, bills: list[TokenUsage]) -> float:
-    if isinstance(scorer, SeatedJudge):
-        score = await scorer.hear(trial, sitting, bills)
+async def _apply(
+    scorer: Any, trial: Trial, review_run: ReviewRun, usages: list[TokenUsage]
+) -> float:
+    if isinstance(scorer, PreparedJudge):
+        score = await scorer.score(trial, review_run, usages)
     else:
         score = scorer(trial) if isinstance(scorer, Rule) else await in_thread(scorer, trial)
         score = await score if inspect.isawaitable(score) else score
@@ -156,28 +174,33 @@ def _by_name(scorers: Sequence[Scorer], config: ExecutionConfig) -> dict[str, An
                 "Judge(operation)."
             )
         name = name.strip() if name.strip() not in named else f"{name.strip()} {len(named) + 1}"
-        named[name] = SeatedJudge(scorer, config) if isinstance(scorer, Judge) else scorer
+        named[name] = PreparedJudge(scorer, config) if isinstance(scorer, Judge) else scorer
     return named
 
 
-def _contender(
-    name: str, operation: Operation[Any], config: ExecutionConfig, changes: Any
-) -> Contender:
+def _prepare(
+    name: str,
+    operation: Operation[Any],
+    config: ExecutionConfig,
+    changes: Any,
+    answers: list[str],
+    folder: Path,
+) -> PreparedVariant:
     try:
         settings = overlaid(config, changes)
         if settings.pipeline and settings.pipeline != config.pipeline:
             operation = settings.load(settings.pipeline)
-        contender = Contender(name, operation, settings)
+        prepared = PreparedVariant(name, operation, settings, answers, folder)
         if settings.runtime not in (None, config.runtime):
-            _refuse_unused_runtime(contender)
-        return contender
+            _refuse_unused_runtime(prepared)
+        return prepared
     except ConfigurationError as error:
         error.add_note(f"This is in the variant '{name}'.")
         raise
 
 
-def _refuse_unused_runtime(contender: Contender) -> None:
-    agents = [role.agent for node in contender.plan.nodes for role in node.roles.values()]
+def _refuse_unused_runtime(prepared: PreparedVariant) -> None:
+    agents = [role.agent for node in prepared.plan.nodes for role in node.roles.values()]
     if agents and all(agent.runtime is not None for agent in agents):
         names = ", ".join(dict.fromkeys(agent.name for agent in agents))
         raise ConfigurationError(

@@ -1,7 +1,7 @@
 """Reads ``eval.yaml``: the settings of ``crewmaster.yaml``, and a dataset, scorers and variants."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from crewmaster_eval.judges import Judge
 from crewmaster_eval.review import PerformanceReview, Scorer
 from crewmaster_eval.rules import RULES
 from crewmaster_eval.variants import overlaid
+from crewmaster_tables import ReadOptions
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+:")
 
@@ -23,6 +24,7 @@ def _filled(variants: Any) -> Any:
 
 class ReviewFile(ExecutionConfig):
     dataset: str | None = None
+    read: dict[str, Any] = Field(default_factory=dict)
     scorers: Many[Any] = ("equals",)
     variants: Annotated[dict[str, ExecutionConfig], BeforeValidator(_filled)] = Field(
         default_factory=dict
@@ -30,7 +32,12 @@ class ReviewFile(ExecutionConfig):
 
 
 def load_review(
-    path: Path, *, dataset: Path | None, only: Sequence[str], limit: int | None
+    path: Path,
+    *,
+    dataset: Path | None,
+    only: Sequence[str],
+    limit: int | None,
+    read: Mapping[str, Any],
 ) -> PerformanceReview:
     file, project = ReviewFile.from_file(path), path.with_name("crewmaster.yaml")
     shared = ExecutionConfig.from_file(project) if project.exists() else ExecutionConfig()
@@ -44,7 +51,10 @@ def load_review(
         if name not in file.variants:
             hint = did_you_mean(name, file.variants)
             raise ConfigurationError(f"{path} has no variant '{name}'.{hint}")
-    variants = {name: _anchored(file.variants[name], path.parent) for name in only or file.variants}
+    variants = {
+        name: _with_absolute_paths(file.variants[name], path.parent)
+        for name in only or file.variants
+    }
     scorers = []
     for index, setting in enumerate(file.scorers):
         try:
@@ -59,12 +69,19 @@ def load_review(
         config = config.replace(journal=_own_journal(path.absolute().parent / ".crewmaster"))
     name = f"{operation.name} ({path.name})"
     return PerformanceReview(
-        operation, cases, scorers, variants=variants, config=config, limit=limit, name=name
+        operation,
+        cases,
+        scorers,
+        variants=variants,
+        config=config,
+        limit=limit,
+        name=name,
+        read=ReadOptions(**{**file.read, **read}),
     )
 
 
 def _own_journal(folder: Path) -> str:
-    """Apart from the project's default journal, so that its list of runs stays short."""
+    """Return a journal apart from the project's, so that its list of runs stays short."""
     if not folder.exists():
         folder.mkdir(exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
@@ -91,15 +108,15 @@ def _scorer(setting: Any, config: ExecutionConfig) -> Scorer:
     return found  # type: ignore[no-any-return]
 
 
-def _anchored(variant: ExecutionConfig, folder: Path) -> ExecutionConfig:
-    """A variant's block folders start at the file, as those at the top level do."""
+def _with_absolute_paths(variant: ExecutionConfig, folder: Path) -> ExecutionConfig:
+    """Make a variant's block folders start at the file, as those at the top level do."""
 
-    def anchor(store: Any) -> Any:
+    def absolute(store: Any) -> Any:
         if isinstance(store, list):
-            return [*map(anchor, store)]
+            return [*map(absolute, store)]
         if isinstance(store, dict) and "use" in store:
-            return {**store, "use": anchor(store["use"])}
+            return {**store, "use": absolute(store["use"])}
         is_path = isinstance(store, str) and not _URL.match(store)
         return str(folder.absolute() / Path(store).expanduser()) if is_path else store
 
-    return variant.replace(blocks=anchor(variant.blocks)) if variant.blocks else variant
+    return variant.replace(blocks=absolute(variant.blocks)) if variant.blocks else variant

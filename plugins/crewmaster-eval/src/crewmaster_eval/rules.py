@@ -8,18 +8,28 @@ from typing import Any
 from pydantic import NonNegativeFloat
 
 from crewmaster.plugins import Definition
-from crewmaster_eval.cells import column_name, number, structured
+from crewmaster_eval.comparison import Comparison, normalized, text_of, unwrapped
 from crewmaster_eval.datasets import Case
 from crewmaster_eval.expectations import verify_expected
-from crewmaster_eval.kinds import choices_of, is_scalar, item_of, part_of, without_none
-from crewmaster_eval.sameness import Sameness, folded, opened, text_of
+from crewmaster_eval.parts import part_of
 from crewmaster_eval.trials import Trial
+from crewmaster_tables import (
+    choices_of,
+    column_name,
+    is_scalar,
+    item_of,
+    number,
+    structured,
+    without_none,
+)
 
 _NOT_IN_AN_ALIAS = re.compile(r"[^A-Za-z0-9_-]")
 """Models see a tool's name with `_` for each of these, and a run records that alias."""
 
 
 class Rule(Definition):
+    """Compares a part of the output with a column of the case."""
+
     field: str | None = None
     """The part of the output to look at, such as ``items.0.city``. All of it by default."""
     column: str = "expected"
@@ -28,17 +38,17 @@ class Rule(Definition):
     name: str | None = None
 
     def __call__(self, trial: Trial) -> bool:
-        actual = opened(trial.output)
+        actual = unwrapped(trial.output)
         for step in self._steps:
             parts = {str(n): v for n, v in enumerate(actual)} if type(actual) is list else actual
-            actual = opened(parts.get(step)) if isinstance(parts, dict) else None
-        return self._holds(actual, self._expected(trial.case))
+            actual = unwrapped(parts.get(step)) if isinstance(parts, dict) else None
+        return self._passes(actual, self.expected_of(trial.case))
 
     def verify(self, case: Case, produces: Any) -> None:
-        """Raises `ConfigurationError` if no output could be compared with this case."""
+        """Check a case. Raises `ConfigurationError` if no output could be compared with it."""
         for step in self._steps:
             produces = part_of(produces, step)
-        expected = self._expected(case)
+        expected = self.expected_of(case)
         try:
             self._verify_column(expected, without_none(produces))
             self._verify(expected, produces)
@@ -46,7 +56,7 @@ class Rule(Definition):
             raise case.error(f"{type(self).__name__} cannot use the value: {error}") from None
 
     def _verify_column(self, expected: Any, kind: Any) -> None:
-        """`field` picks a part of the output only, not of what is expected."""
+        """Refuse a whole expected value for one `field`, which picks from the output only."""
         has_no_fields = is_scalar(kind) or item_of(kind) is not None
         if self.field and has_no_fields and isinstance(expected, dict):
             for path in (self._steps, self._steps[-1:]):
@@ -58,58 +68,64 @@ class Rule(Definition):
     def _steps(self) -> list[str]:
         return self.field.split(".") if self.field else []
 
-    def _expected(self, case: Case) -> Any:
-        return opened(self.value if "value" in self.model_fields_set else case.value(self.column))
+    @property
+    def reads_column(self) -> bool:
+        """Whether the expected value comes from `column`, and not from `value`."""
+        return "value" not in self.model_fields_set
 
-    def _holds(self, actual: Any, expected: Any) -> bool:
+    def expected_of(self, case: Case) -> Any:
+        """Return what the rule expects of a case."""
+        return unwrapped(case.value(self.column) if self.reads_column else self.value)
+
+    def _passes(self, actual: Any, expected: Any) -> bool:
         raise NotImplementedError
 
     def _verify(self, expected: Any, kind: Any) -> None:
-        self._holds("", expected)
+        self._passes("", expected)
 
     def _verify_choices(self, expected: Any, kind: Any) -> None:
-        choices = [*map(opened, choices_of(without_none(kind)))]
-        if choices and not any(self._holds(each, expected) for each in choices):
+        choices = [*map(unwrapped, choices_of(without_none(kind)))]
+        if choices and not any(self._passes(each, expected) for each in choices):
             raise ValueError(f"{expected!r} fits none of: {', '.join(map(text_of, choices))}.")
 
 
 class Equals(Rule):
-    """Space around text does not count. A cell is read as the type of the output."""
+    """Passes if the output is the expected value, which is read as the output's type."""
 
     ignore_case: bool = False
 
-    def _holds(self, actual: Any, expected: Any) -> bool:
-        return Sameness(self.ignore_case).holds(actual, expected)
+    def _passes(self, actual: Any, expected: Any) -> bool:
+        return Comparison(self.ignore_case).is_equal(actual, expected)
 
     def _verify(self, expected: Any, kind: Any) -> None:
-        verify_expected(expected, kind, Sameness(self.ignore_case))
+        verify_expected(expected, kind, Comparison(self.ignore_case))
 
 
 class HasFields(Rule):
-    """The output has the expected fields with their values, at any depth, and maybe more."""
+    """Passes if the output has the expected fields and values, at any depth, and maybe more."""
 
     ignore_case: bool = False
 
-    def _holds(self, actual: Any, expected: Any) -> bool:
-        return Sameness(self.ignore_case, partly=True).holds(actual, expected)
+    def _passes(self, actual: Any, expected: Any) -> bool:
+        return Comparison(self.ignore_case, partly=True).is_equal(actual, expected)
 
     def _verify(self, expected: Any, kind: Any) -> None:
         if not (isinstance(fields := structured(expected), dict) and fields):
             raise ValueError(f"{expected!r} does not map fields to values.")
-        verify_expected(expected, kind, Sameness(self.ignore_case, partly=True))
+        verify_expected(expected, kind, Comparison(self.ignore_case, partly=True))
 
 
 class Contains(Rule):
-    """The output's text holds the expected text, or a list holds the item. Of a list, all."""
+    """Passes if the output's text or list holds the expected value, or all of a list of them."""
 
     ignore_case: bool = False
 
-    def _holds(self, actual: Any, expected: Any) -> bool:
+    def _passes(self, actual: Any, expected: Any) -> bool:
         wanted = _each_of(expected)
         if isinstance(actual, list | Set):
-            same = Sameness(self.ignore_case).holds
+            same = Comparison(self.ignore_case).is_equal
             return all(any(same(item, each) for item in actual) for each in wanted)
-        text, *parts = (folded(each, self.ignore_case) for each in (actual, *wanted))
+        text, *parts = (normalized(each, self.ignore_case) for each in (actual, *wanted))
         return actual is not None and all(part in text for part in parts)
 
     def _verify(self, expected: Any, kind: Any) -> None:
@@ -118,15 +134,15 @@ class Contains(Rule):
         self._verify_choices(expected, kind)
         if (item := item_of(without_none(kind))) is not None:
             for each in _each_of(expected):
-                verify_expected(each, item, Sameness(self.ignore_case))
+                verify_expected(each, item, Comparison(self.ignore_case))
 
 
 class Matches(Rule):
-    """The expected regular expression is found in the output's text."""
+    """Passes if the expected regular expression is found in the output's text."""
 
     ignore_case: bool = False
 
-    def _holds(self, actual: Any, expected: Any) -> bool:
+    def _passes(self, actual: Any, expected: Any) -> bool:
         flags = re.IGNORECASE if self.ignore_case else re.NOFLAG
         return actual is not None and bool(re.search(text_of(expected), text_of(actual), flags))
 
@@ -136,12 +152,12 @@ class Matches(Rule):
 
 
 class CloseTo(Rule):
-    """The output is a number within either tolerance of the expected one."""
+    """Passes if the output is a number within either tolerance of the expected one."""
 
     absolute: NonNegativeFloat = 1e-9
     relative: NonNegativeFloat = 0.0
 
-    def _holds(self, actual: Any, expected: Any) -> bool:
+    def _passes(self, actual: Any, expected: Any) -> bool:
         target = number(expected)
         try:
             gap = abs(number(actual) - target)
@@ -152,7 +168,7 @@ class CloseTo(Rule):
 
 
 class CalledTools(Rule):
-    """The run called the expected tools: a list, or names with commas between them."""
+    """Passes if the run called the expected tools: a list, or names with commas between them."""
 
     column: str = "tools"
     only: bool = False
@@ -160,9 +176,9 @@ class CalledTools(Rule):
     in_order: bool = False
 
     def __call__(self, trial: Trial) -> bool:
-        return self._holds([call.name for call in trial.tool_calls], self._expected(trial.case))
+        return self._passes([call.name for call in trial.tool_calls], self.expected_of(trial.case))
 
-    def _holds(self, actual: Any, expected: Any) -> bool:
+    def _passes(self, actual: Any, expected: Any) -> bool:
         names = structured(expected)
         names = re.findall(r"[^,;\s]+", names) if isinstance(names, str) else names
         if not isinstance(names, list | Set):

@@ -1,4 +1,4 @@
-"""The comparison as rows of text, for the terminal and for the page."""
+"""Formats the comparison as rows of text, for the terminal and for the page."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from crewmaster_eval.results import ReviewResult, VariantResult
 
 
 def summary_rows(result: ReviewResult) -> list[tuple[str, list[str]]]:
-    """For each measure, its name and one cell for each variant."""
+    """List each measure's name, with one cell for each variant."""
     columns = [_column(result, variant) for variant in result.variants.values()]
     names = dict.fromkeys(name for column in reversed(columns) for name in column)
     return [(name, [column.get(name, "") for column in columns]) for name in names]
@@ -56,7 +56,7 @@ def _tokens(usage: TokenUsage) -> str:
 
 
 def _cost(usage: TokenUsage) -> str:
-    """Four decimals, or as many as it takes to show three digits."""
+    """Format a cost with four decimals, or as many as it takes to show three digits."""
     if usage.cost is None:
         return "no price"
     decimals = 2 - math.floor(math.log10(usage.cost)) if usage.cost > 0 else 0

@@ -1,4 +1,4 @@
-"""How long a case took, read from its run's records."""
+"""Reads how long a case took from its run's records."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +10,7 @@ WARM_UP = "eval_warm_up"
 
 
 def time_taken(records: Sequence[Record]) -> tuple[float, bool]:
-    """The seconds, and whether they may hold a driver's start-up.
+    """Return the seconds, and whether they may hold a driver's start-up.
 
     They are those of the attempt that settled the case, and of the earlier work that it replayed.
     """
@@ -26,7 +26,7 @@ def time_taken(records: Sequence[Record]) -> tuple[float, bool]:
 
 
 def _covered(records: Iterable[Record]) -> float:
-    """Work that overlapped counts once."""
+    """Add up the records' time. Work that overlapped counts once."""
     total = reached = 0.0
     for start, end in sorted((each.started, each.ended or each.started) for each in records):
         total += max(0.0, end - max(start, reached))

@@ -1,8 +1,9 @@
-"""One variant's attempt at one case, as an ordinary run that a journal can resume."""
+"""Runs one variant on one case, as an ordinary run that a journal can resume."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from crewmaster import (
@@ -31,6 +32,7 @@ from crewmaster.plugins import plain, readable
 from crewmaster_eval.datasets import Case
 from crewmaster_eval.inputs import Inputs
 from crewmaster_eval.timing import WARM_UP, time_taken
+from crewmaster_tables import item_of
 
 SCOPE = "eval"
 _BAD_ANSWERS = {
@@ -61,24 +63,31 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Sitting:
-    """One evaluation, over all its resumes."""
+class ReviewRun:
+    """Identifies one evaluation, over all its resumes."""
 
     id: str
     journal: Journal | None
 
 
-class Contender:
+class PreparedVariant:
     """An operation under one configuration, checked before anything runs."""
 
-    def __init__(self, name: str, operation: Operation[Any], config: ExecutionConfig) -> None:
+    def __init__(
+        self,
+        name: str,
+        operation: Operation[Any],
+        config: ExecutionConfig,
+        answers: Collection[str] = (),
+        folder: Path = Path(),
+    ) -> None:
         self.name, self._labels, self._is_warm = name, config.labels, False
         self._context = _context_of(config)
         config = config.replace(
             context=None, reuse=False, scope=SCOPE, run_id=None, answers={}, engine=None
         )  # an engine's workers would use their own runtimes, not the variant's
         self.plan = resolve_plan(operation, config=config)
-        self.inputs = Inputs(self.plan.inputs, self._context or ())
+        self.inputs = Inputs(self.plan, self._context or (), answers, folder)
         shaping = {"runtime_hints", "agents", "operations", "max_reasks", "max_model_rounds"}
         self._fingerprint = _digest(
             name,
@@ -92,12 +101,18 @@ class Contender:
             ],
         )
 
-    async def attempt(self, case: Case, inputs: Mapping[Any, Any], sitting: Sitting) -> Trial:
-        """A resumed run replays its calls. A bad answer stands; other failures are tried again."""
-        journal = sitting.journal or MemoryJournal()
-        run_id = f"{sitting.id}-{_digest(self._fingerprint, case.id, [*inputs.values()])}"
+    @property
+    def output_type(self) -> Any:
+        """The type of one case's output."""
+        root = self.plan.root
+        return item_of(root.output_type) if self.inputs.is_per_item else root.output_type
+
+    async def run_case(self, case: Case, inputs: Mapping[Any, Any], review_run: ReviewRun) -> Trial:
+        """Run a case, or resume it. A bad answer stands; other failures are tried again."""
+        journal = review_run.journal or MemoryJournal()
+        run_id = f"{review_run.id}-{_digest(self._fingerprint, case.id, [*inputs.values()])}"
         records, output = await journal.records(run_id), None
-        if not _failed_for_good(records):
+        if not _has_final_failure(records):
             is_replay = any((each.kind, each.status) == ("run", "done") for each in records)
             config = ExecutionConfig(run_id=run_id, journal=journal)
             if not (self._is_warm or is_replay):
@@ -107,12 +122,13 @@ class Contender:
             self._is_warm |= not is_replay
         end = next(each for each in reversed(records) if each.kind == "run")
         calls, (seconds, warm_up) = _tool_calls(records), time_taken(records)
-        return Trial(
-            case, output, calls, _error_in(end), usage_of(records), seconds, run_id, warm_up
-        )
+        error = _error_in(end)
+        if self.inputs.is_per_item and error is None:
+            output, error = (output[0], None) if output else (None, _item_error(records))
+        return Trial(case, output, calls, error, usage_of(records), seconds, run_id, warm_up)
 
 
-def _failed_for_good(records: Sequence[Record]) -> bool:
+def _has_final_failure(records: Sequence[Record]) -> bool:
     last = next((each for each in reversed(records) if each.kind == "run"), None)
     if last is None or last.status != "failed":
         return False
@@ -124,6 +140,14 @@ def _error_in(end: Record) -> str | None:
         return None
     causes = "; ".join(each["error"] for each in end.data.get("errors", ()))
     return causes or f"The run was {end.status}, so it has no output."
+
+
+def _item_error(records: Sequence[Record]) -> str:
+    """Say why a run that completed has no result for its one item."""
+    failed = [
+        each.data.get("error") for each in latest(records).values() if each.status == "failed"
+    ]
+    return str(next(filter(None, failed), "The item was skipped, so it has no output."))
 
 
 def _tool_calls(records: Sequence[Record]) -> list[ToolCall]:

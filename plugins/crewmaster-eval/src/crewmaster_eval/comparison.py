@@ -1,7 +1,6 @@
-"""Whether an output is the expected value, which is read as the type that the output has."""
+"""Compares an output with the expected value, which is read as the output's type."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Mapping, Set
 from decimal import Decimal
 from enum import Enum
@@ -11,13 +10,21 @@ from typing import Any
 from pydantic import BaseModel, PydanticSchemaGenerationError, RootModel, TypeAdapter
 
 from crewmaster.plugins import plain, readable
-from crewmaster_eval.cells import Spelt, column_name, exact_number, number, structured, truth
+from crewmaster_tables import (
+    NumberLiteral,
+    column_name,
+    exact_number,
+    number,
+    structured,
+    truth,
+    visible_text,
+)
 
 
-def opened(value: Any) -> Any:
-    """The outermost layer as a dict, list, set or single value. The parts keep their types."""
+def unwrapped(value: Any) -> Any:
+    """Turn the outermost layer into a dict, list, set or single value. Parts keep their types."""
     if isinstance(value, RootModel | Enum):
-        return opened(value.root if isinstance(value, RootModel) else value.value)
+        return unwrapped(value.root if isinstance(value, RootModel) else value.value)
     is_instance = not isinstance(value, type)
     if isinstance(value, BaseModel) or (is_instance and dataclasses.is_dataclass(value)):
         if not isinstance(data := plain(value), dict):
@@ -30,18 +37,18 @@ def opened(value: Any) -> Any:
 
 
 def text_of(value: Any) -> str:
-    data = value if isinstance(value, Spelt) else plain(value)
-    return str(data) if isinstance(data, str | Spelt) else readable(data, indent=None)
+    data = value if isinstance(value, NumberLiteral) else plain(value)
+    return str(data) if isinstance(data, str | NumberLiteral) else readable(data, indent=None)
 
 
-def folded(value: Any, ignore_case: bool) -> str:
-    """Without the differences that nobody sees: how an accent is encoded, and no-break spaces."""
-    text = unicodedata.normalize("NFC", text_of(value)).replace("\xa0", " ")
+def normalized(value: Any, ignore_case: bool) -> str:
+    """Return a value's text, without the differences that nobody sees."""
+    text = visible_text(text_of(value))
     return text.casefold() if ignore_case else text
 
 
 def read_as(kind: type, expected: Any) -> Any:
-    """A single value that is not text. Raises `ValueError` if it is none of that type."""
+    """Read a single value as a type other than text. Raises `ValueError` if it is none."""
     for known, read in ((bool, truth), (int | float, number), (Decimal, exact_number)):
         if issubclass(kind, known):
             return read(expected)
@@ -59,13 +66,15 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sameness:
+class Comparison:
+    """Tells whether an output equals the expected value."""
+
     ignore_case: bool = False
     partly: bool = False
     """The output may have fields that are not expected."""
 
-    def holds(self, actual: Any, expected: Any) -> bool:
-        actual, expected = opened(actual), opened(expected)
+    def is_equal(self, actual: Any, expected: Any) -> bool:
+        actual, expected = unwrapped(actual), unwrapped(expected)
         if actual is None or expected is None:
             return actual is None and expected in (None, "null")
         if isinstance(actual, dict):
@@ -82,20 +91,20 @@ class Sameness:
             return not isinstance(actual, int | float) and self._texts(actual, expected)
 
     def _texts(self, actual: Any, expected: Any) -> bool:
-        one, other = (folded(each, self.ignore_case).strip() for each in (actual, expected))
+        one, other = (normalized(each, self.ignore_case).strip() for each in (actual, expected))
         return one == other
 
     def _items(self, actual: list[Any] | Set[Any], expected: list[Any] | Set[Any]) -> bool:
         if isinstance(actual, list) and isinstance(expected, list):
-            return len(actual) == len(expected) and all(map(self.holds, actual, expected))
-        return all(any(self.holds(a, e) for e in expected) for a in actual) and all(
-            any(self.holds(a, e) for a in actual) for e in expected
+            return len(actual) == len(expected) and all(map(self.is_equal, actual, expected))
+        return all(any(self.is_equal(a, e) for e in expected) for a in actual) and all(
+            any(self.is_equal(a, e) for a in actual) for e in expected
         )
 
     def _fields(self, actual: dict[str, Any], expected: dict[str, Any]) -> bool:
-        spelt = {column_name(key): key for key in actual}
-        wanted = {k if k in actual else spelt.get(k, k): v for k, v in expected.items()}
+        by_name = {column_name(key): key for key in actual}
+        wanted = {k if k in actual else by_name.get(k, k): v for k, v in expected.items()}
         extra = [key for key in actual if key not in wanted and actual[key] is not None]
         return (self.partly or not extra) and all(
-            key in actual and self.holds(actual[key], value) for key, value in wanted.items()
+            key in actual and self.is_equal(actual[key], value) for key, value in wanted.items()
         )

@@ -1,0 +1,147 @@
+"""Fills a declared type from a row's columns."""
+
+import dataclasses
+import difflib
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from types import NoneType
+from typing import Any, Generic, TypeVar
+
+from pydantic import PydanticUserError, RootModel, TypeAdapter, ValidationError
+
+from crewmaster import Attachment, ConfigurationError
+from crewmaster.plugins import did_you_mean, type_name
+from crewmaster_tables.cells import structured
+from crewmaster_tables.columns import column_name
+from crewmaster_tables.fitting import field_names, fitter
+from crewmaster_tables.kinds import fields_of, members_of, without_none
+
+T = TypeVar("T")
+_NEAR = 0.75
+
+
+class RowType(Generic[T]):
+    """Builds a value from the columns named after its fields, or from one that holds it whole.
+
+    `whole` names the columns that may hold it whole: by default the type's name, and `input`.
+    An attachment's path starts at `folder`.
+    """
+
+    def __init__(
+        self, kind: type[T] | Any, whole: Collection[str] | None = None, folder: Path = Path()
+    ) -> None:
+        self.kind, self._name = kind, type_name(kind)
+        self._whole = [column_name(self._name), "input"] if whole is None else [*whole]
+        record = without_none(kind)
+        self.fields = {} if record is Attachment else field_names(record)
+        """For each column name that fills a field, that field."""
+        self._declared = fields_of(record) if self.fields else {}
+        self._required = _required(record) if self.fields else []
+        self._blank = {n: None for n in self._required if NoneType in members_of(self._declared[n])}
+        self._is_root = isinstance(kind, type) and issubclass(kind, RootModel)
+        self._fit = fitter(kind, folder)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of all columns that it would read."""
+        return [*self._whole, *self.fields, *(["root"] if self._is_root else [])]
+
+    def check(self, columns: Collection[str]) -> list[str]:
+        """Check a header's column names, and return warnings about those that look misspelt.
+
+        Raises `ValueError` if no column gives the type, or one of its required fields.
+        """
+        _ = self._adapter  # a type that cannot be validated is no fault of any one row
+        tops = [*dict.fromkeys(name.partition(".")[0] for name in columns)]
+        for whole in self._whole:
+            if whole in columns and whole not in self.fields:
+                return []
+            if whole in tops and whole not in self.fields:
+                tops = [name.split(".")[1] for name in columns if name.startswith(f"{whole}.")]
+                break
+        if self._is_root and "root" in tops:
+            return []
+        given = {self.fields[name] for name in tops if name in self.fields}
+        unused = [name for name in tops if name not in self.fields]
+        has = f"The columns are: {', '.join(columns)}."
+        if missing := [name for name in self._required if name not in given]:
+            raise ValueError(
+                f"No column gives {', '.join(map(repr, missing))}, which {self._name} needs. "
+                f"{has}{did_you_mean(missing[0], unused)}"
+            )
+        if not given:
+            names = f"one of its fields ({', '.join(self._declared)})"
+            raise ValueError(
+                f"No column gives the input {self._name}. {has} Name a column after "
+                f"{names if self.fields else f'it ({self._whole[-1]})'}."
+            )
+        lacking = [name for name, field in self.fields.items() if field not in given]
+        return [
+            f"The column '{name}' is not a field of {self._name}, and is ignored. "
+            f"Did you mean '{near[0]}'?"
+            for name in unused
+            if (near := difflib.get_close_matches(name, lacking, 1, _NEAR))
+        ]
+
+    def is_given(self, fields: Mapping[str, Any]) -> bool:
+        """Tell whether a row has any column that the type reads."""
+        return any(name in fields for name in self.columns)
+
+    def build(self, fields: Mapping[str, Any]) -> T:
+        """Build the value from a row that `named` has keyed. Raises `ValueError` with the cause."""
+        try:
+            return self.validate(self._fit(self._find(fields)))
+        except ValueError as error:
+            has = f"The row has values for: {', '.join(fields) or 'nothing'}."
+            hint = f" {has}" if "Field required" in str(error) else ""
+            raise ValueError(f"This is no valid {self._name}. {error}{hint}") from None
+
+    def validate(self, data: Any) -> T:
+        """Validate data that needs no conversion. Raises `ValueError` with the cause."""
+        try:
+            return self._adapter.validate_python(data, by_name=True)
+        except ValidationError as error:
+            faults = (
+                f"'{'.'.join(map(str, each['loc']))}': {each['msg']}".removeprefix("'': ")
+                + (f" (found {each['input'][:80]!r})" if isinstance(each["input"], str) else "")
+                for each in error.errors()[:10]
+            )
+            raise ValueError(f"{'; '.join(faults)}.") from None
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[T]:
+        try:
+            return TypeAdapter(self.kind)
+        except PydanticUserError:
+            raise ConfigurationError(
+                f"{self._name} cannot be read from a file. Make it a Pydantic model or a dataclass."
+            ) from None
+
+    def _find(self, fields: Mapping[str, Any]) -> Any:
+        for name in self._whole:
+            if name in fields and (name not in self.fields or isinstance(fields[name], Mapping)):
+                value = fields[name]
+                is_bare = len(self._declared) == 1 and not isinstance(structured(value), Mapping)
+                return dict.fromkeys(self._declared, value) if is_bare else value
+        if self._is_root and "root" in fields:
+            return fields["root"]
+        if not self.fields:
+            raise ValueError(f"There is no value for '{self._whole[-1]}': Field required.")
+        found = {name: value for name, value in fields.items() if name in self.fields}
+        if self._blank:  # an empty cell is None, where a field takes that and has no default
+            given = {self.fields[name] for name in found}
+            found |= {name: None for name in self._blank if name not in given}
+        return found
+
+
+def _required(kind: Any) -> list[str]:
+    if infos := getattr(kind, "__pydantic_fields__", None):
+        return [name for name, info in infos.items() if info.is_required()]
+    if dataclasses.is_dataclass(kind):
+        return [
+            each.name
+            for each in dataclasses.fields(kind)
+            if each.init and each.default is each.default_factory is dataclasses.MISSING
+        ]
+    return [name for name in fields_of(kind) if name in getattr(kind, "__required_keys__", ())]
