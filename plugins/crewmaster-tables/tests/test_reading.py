@@ -7,12 +7,13 @@ import tracemalloc
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
 import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from pydantic import AliasChoices, BaseModel, Field, field_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, field_validator
 
 from crewmaster import Attachment, ConfigurationError
 from crewmaster_tables import ReadOptions, Table, number
@@ -70,6 +71,7 @@ SAME = {
     "longer.csv": (CSV + "x,y,z\n", {"limit": 2}),
     "a.jsonl": ("\n".join(map(json.dumps, OBJECTS)), {}),
     "indented.jsonl": ("\n".join(json.dumps(each, indent=2) for each in OBJECTS), {}),
+    "fenced.json": (f"```json\n{json.dumps(OBJECTS)}\n```\n", {}),
     "a.json": (json.dumps(OBJECTS), {}),
     "a.parquet": (parquet(text=["Café", "42"], amount=[1234.5, None], urgent=[None, True]), {}),
     "a.xlsx": (workbook(Notes=[["Read me"]], Data=[["March"], [], *GRID]), {}),
@@ -104,6 +106,7 @@ REFUSED = {
     "a.parquet": ("PAR1", "cannot be read as Parquet"),
     "a.xlsx": (b"\xd0\xcf\x11\xe0", "cannot be read as a workbook"),
     "two.xlsx": (workbook(May=GRID, June=GRID), "several sheets: May, June.*--sheet"),
+    "empty.csv": ("\n", "is empty"),
     "a.docx": ("", "The format is not known"),
 }
 
@@ -172,6 +175,20 @@ def test_a_validator_that_crashes_fails_only_its_row(saved):
     assert ("ZeroDivisionError" in bad.error, good.value.parts) == (True, 4)
 
 
+def test_a_types_own_validator_reads_what_the_table_cannot(saved):
+    class Sale(BaseModel):
+        price: Annotated[float, BeforeValidator(lambda text: text.lstrip("$"))]
+        day: datetime.date
+
+        @field_validator("day", mode="before")
+        @classmethod
+        def day_first(cls, text):
+            return "-".join(reversed(text.split("/")))
+
+    (sale,) = values_of(saved("a.csv", "price,day\n$5,01/02/2024\n"), Sale)
+    assert (sale.price, sale.day) == (5, datetime.date(2024, 2, 1))
+
+
 def test_a_row_is_named_by_its_key_with_escape_codes_as_text(saved):
     file = saved("a.csv", "Ref No,text\n\x1b[2J,\n")
     assert rows_of(file, key="ref no")[0].error.startswith("Row \\u001b[2J, a.csv:2")
@@ -215,6 +232,12 @@ def test_aliases_decimals_and_empty_cells_fill_a_type(saved):
 
 def test_a_spreadsheets_day_count_is_no_timestamp(saved):
     assert "not a date" in rows_of(saved("a.csv", "sum,day\n1,45292\n"), Payment)[0].error
+
+
+def test_a_date_in_another_order_needs_its_format(saved):
+    file = saved("a.csv", "sum,day\n1,01/02/2024\n")
+    assert "--date-format" in rows_of(file, Payment)[0].error
+    assert values_of(file, Payment, date_format="%d/%m/%Y")[0].day == datetime.date(2024, 2, 1)
 
 
 def test_a_misspelt_optional_column_gets_a_warning_and_an_unrelated_one_none(saved):

@@ -1,5 +1,6 @@
 """Reads what people type in a cell: numbers, truth values and JSON."""
 
+import datetime
 import json
 import math
 import re
@@ -10,7 +11,7 @@ MAX_DEPTH = 200
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _COMMA_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-_DECIMAL_COMMA = re.compile(r"[-+]?((\d+|\d{1,3}(\.\d{3})+),\d+)")
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+")
 _GROUP_MARK = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -44,6 +45,25 @@ class GroupedText(str):
     def doubt(self) -> str:
         whole = self.replace(".", "")
         return f"'{self}' may be a fraction or {whole}. Write {self}0 or {whole}, or set --decimal."
+
+
+class DateText(str):
+    """A cell that fits the file's date format. It is a date only where a type asks for one."""
+
+    moment: datetime.datetime
+
+
+def mark_date(cell: Any, date_format: str) -> Any:
+    """Attach to a cell the date that the format makes of it, if it fits."""
+    if not isinstance(cell, str) or len(cell) > 64:
+        return cell
+    try:
+        moment = datetime.datetime.strptime(cell, date_format)
+    except ValueError:
+        return cell
+    marked = DateText(cell)
+    marked.moment = moment
+    return marked
 
 
 def number_literal(text: str) -> int | float:

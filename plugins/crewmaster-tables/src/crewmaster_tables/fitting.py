@@ -2,6 +2,7 @@
 
 import datetime
 import mimetypes
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -12,10 +13,12 @@ from types import NoneType
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import AliasChoices
+from pydantic import AliasChoices, BeforeValidator, PlainValidator, WrapValidator
 
 from crewmaster import Attachment
 from crewmaster_tables.cells import (
+    DateText,
+    GroupedText,
     NumberLiteral,
     check_characters,
     exact_number,
@@ -35,6 +38,7 @@ from crewmaster_tables.kinds import (
 )
 
 Fit = Callable[[Any], Any]
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _LEAST_TIMESTAMP = 10**8
 """A smaller number in a date's place is a spreadsheet's day count, or 20240131."""
 
@@ -103,7 +107,7 @@ class _Compound:
     """Converts the parts of a list, mapping or model. Types may be recursive, so it is lazy."""
 
     def __init__(self, kind: Any, folder: Path) -> None:
-        self._fields, self._names = fields_of(kind), field_names(kind)
+        self._kind, self._fields, self._names = kind, fields_of(kind), field_names(kind)
         self._item, self._value, self._folder = item_of(kind), value_of(kind), folder
         self._fitters: dict[str | None, Fit] = {}
 
@@ -128,13 +132,33 @@ class _Compound:
                 try:
                     record[name] = self._fitter(name, self._fields[name])(cell)
                 except ValueError as error:
-                    raise CellError(name, error) from None
+                    if isinstance(cell, GroupedText) or not _has_own_parser(self._kind, name):
+                        raise CellError(name, error) from None
+                    record[name] = cell
         return record
 
     def _fitter(self, name: str | None, kind: Any) -> Fit:
         if name not in self._fitters:
             self._fitters[name] = fitter(kind, self._folder)
         return self._fitters[name]
+
+
+def _has_own_parser(kind: Any, name: str) -> bool:
+    """Tell whether a user's validator sees a field's raw value, and so may read ``$5``."""
+    if (decorators := getattr(kind, "__pydantic_decorators__", None)) is None:
+        return False
+    notes = getattr(kind.__pydantic_fields__.get(name), "metadata", ())
+    validators = [
+        *decorators.model_validators.values(),
+        *(
+            each
+            for each in decorators.field_validators.values()
+            if {name, "*"} & {*each.info.fields}
+        ),
+    ]
+    return any(each.info.mode != "after" for each in validators) or any(
+        isinstance(each, BeforeValidator | WrapValidator | PlainValidator) for each in notes
+    )
 
 
 def _text(value: Any) -> Any:
@@ -148,11 +172,15 @@ def _text(value: Any) -> Any:
 
 
 def _moment(value: Any) -> Any:
+    if isinstance(value, DateText):
+        return value.moment
     if not isinstance(value, str | int | float):
         return value
     text = str(value).strip()
-    if text.replace(".", "", 1).isdecimal() and 0 < float(text) < _LEAST_TIMESTAMP:
-        raise ValueError(f"{value!r} is a number, not a date. Write it as 2024-01-31.")
+    is_number = text.removeprefix("-").replace(".", "", 1).isdecimal()
+    is_timestamp = is_number and not 0 < float(text) < _LEAST_TIMESTAMP
+    if not (is_timestamp or _ISO_DATE.match(text)):
+        raise ValueError(f"{value!r} is not a date such as 2024-01-31. Set --date-format.")
     return text if isinstance(value, str) else value
 
 

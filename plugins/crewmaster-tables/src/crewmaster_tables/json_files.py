@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TextIO
 
 from crewmaster_tables.cells import MAX_DEPTH, is_too_deep, number_literal
+from crewmaster_tables.headers import FENCE
 from crewmaster_tables.sources import Contents, Record, Source, note_types
 
 _CHUNK = 2**16
@@ -52,6 +53,9 @@ class _Scanner:
         has_rows = False
         while first := self._peek():
             line = self._line
+            if first == "`" and (fence := FENCE.match(self._text, self._at)):
+                self._advance(fence.end())
+                continue
             if first == "[" and not (has_rows and self._source.format == "jsonl"):
                 yield from self._items()
                 continue

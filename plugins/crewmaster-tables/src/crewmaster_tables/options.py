@@ -26,6 +26,8 @@ class ReadOptions(Definition):
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
     """The decimal mark, which settles ``1,234`` and ``1.234``."""
+    date_format: str | None = None
+    """As for `strptime`, such as ``%d/%m/%Y``. ISO 8601 is always read."""
     key: str | None = None
     """The column that names a row in messages. By default `id`, or else the row's position."""
     limit: PositiveInt | None = None
@@ -69,6 +71,7 @@ _FLAGS = (
     ("--columns", "columns", "A,B", "the headings of a table that has no header"),
     ("--sheet", "sheet", "NAME", "the sheet of a workbook"),
     ("--decimal", "decimal", "MARK", "the decimal mark: '.' or ','"),
+    ("--date-format", "date_format", "FORMAT", "such as %%d/%%m/%%Y (default: ISO 8601)"),
 )
 
 

@@ -14,7 +14,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from crewmaster import ConfigurationError
 from crewmaster.plugins import did_you_mean
-from crewmaster_tables.cells import GroupedText, printable
+from crewmaster_tables.cells import GroupedText, mark_date, printable
 from crewmaster_tables.columns import column_name, named
 from crewmaster_tables.csv_files import read_csv
 from crewmaster_tables.excel_files import read_excel
@@ -101,7 +101,7 @@ class Table(Generic[T]):
             for position, (origin, cells, reason) in enumerate(islice(records, self.count), 1):
                 row: Row[T] = Row(position, str(position), origin, cells, None, reason)
                 try:
-                    fields = named(cells, names)
+                    fields = named(self._with_dates(cells), names)
                     if (key := origin if self._read_file else fields.get(key_name)) is not None:
                         row.key = str(key)
                     if reason is None:
@@ -127,6 +127,11 @@ class Table(Generic[T]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _with_dates(self, cells: dict[str, Any]) -> dict[str, Any]:
+        if (date_format := self._options.date_format) is None:
+            return cells
+        return {heading: mark_date(cell, date_format) for heading, cell in cells.items()}
 
     def _value(self, origin: str, fields: dict[str, Any]) -> Any:
         if self._read_file:
@@ -178,6 +183,8 @@ class Table(Generic[T]):
             contents = {"parquet": read_parquet, "xlsx": read_excel}.get(kind, read_csv)(source)
         if contents.columns:
             self._check(contents)
+        elif row_type and not contents.count:
+            raise ConfigurationError(f"{self.name} is empty.")
         elif row_type and row_type.fields and (first := next(contents.records(), None)):
             raise ConfigurationError(f"{first[0]}: {first[2] or 'No row has any column.'}")
         return contents
