@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any, get_args
 
 from crewmaster import ConfigurationError, RunLockedError
-from crewmaster.execution.journal import Record, RunInfo, RunStatus
+from crewmaster.execution.journal import Journal, Record, RunInfo, RunStatus
 from crewmaster.execution.records import is_with_engine, latest, open_interrupts, usage_of
 from crewmaster_cli import answers, terminal
 from crewmaster_cli.exits import Exit
@@ -18,6 +18,7 @@ from crewmaster_cli.project import Project, add_config_option, add_journal_optio
 from crewmaster_cli.stored import errors_of, find_run
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PRUNED_AT_ONCE = 100  # deletions that wait together share a transaction
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,19 +86,19 @@ async def _prune(project: Project, args: argparse.Namespace) -> int:
     runs = await _matching(project, args)
     if not (args.ids or args.status):  # someone may be waiting on these
         runs = [run for run in runs if run.status not in ("paused", "running")]
-    journal, pruned, locked = project.journal(), [], []
-    spared = await journal.runs(args.scope, args.keep) if journal and args.keep else []
-    for run in (run for run in runs if run not in spared):
-        try:
-            may_be_live = run.status == "running" and not args.status
-            if may_be_live and journal and is_with_engine(await journal.records(run.run_id)):
-                raise RunLockedError(run.run_id)
-            if journal and not args.dry_run:
-                await journal.delete_run(run.run_id)
-            pruned.append(run.run_id)
-        except RunLockedError:
-            locked.append(run.run_id)
-            terminal.note(f"{run.run_id} is being worked on, and stays.")
+    pruned: list[str] = []
+    locked: list[str] = []
+    if journal := project.journal():
+        newest = await journal.runs(args.scope, args.keep) if args.keep else []
+        spared = {run.run_id for run in newest}
+        runs = [run for run in runs if run.run_id not in spared]
+        for start in range(0, len(runs), _PRUNED_AT_ONCE):
+            some = runs[start : start + _PRUNED_AT_ONCE]
+            outcomes = await asyncio.gather(*(_prune_run(journal, run, args) for run in some))
+            for run, is_pruned in zip(some, outcomes, strict=True):
+                (pruned if is_pruned else locked).append(run.run_id)
+    for run_id in locked:
+        terminal.note(f"{run_id} is being worked on, and stays.")
     if args.json:
         terminal.result_json({"pruned": pruned, "locked": locked, "dry_run": args.dry_run})
     elif pruned:
@@ -105,6 +106,19 @@ async def _prune(project: Project, args: argparse.Namespace) -> int:
     verb = "Would prune" if args.dry_run else "Pruned"
     terminal.note(f"{verb} {terminal.counted(len(pruned), 'run')}.")
     return Exit.UNAVAILABLE if locked else Exit.OK
+
+
+async def _prune_run(journal: Journal, run: RunInfo, args: argparse.Namespace) -> bool:
+    """Delete a run, unless this is a dry run. False if someone is working on it."""
+    may_be_live = run.status == "running" and not args.status
+    if may_be_live and is_with_engine(await journal.records(run.run_id)):
+        return False
+    try:
+        if not args.dry_run:
+            await journal.delete_run(run.run_id)
+    except RunLockedError:
+        return False
+    return True
 
 
 async def _matching(project: Project, args: argparse.Namespace) -> Sequence[RunInfo]:
