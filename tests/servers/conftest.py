@@ -1,5 +1,7 @@
 import contextlib
+import uuid
 
+import psycopg
 import pytest
 
 
@@ -17,6 +19,15 @@ def journal_url():
 
     with postgres() as url:
         yield url
+
+
+@pytest.fixture
+def empty_database(journal_url):
+    """The URL of a new database on the journal's server."""
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(journal_url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{journal_url.rpartition('/')[0]}/{name}"
 
 
 @pytest.fixture

@@ -90,6 +90,12 @@ def stall(url, sql):
 
 
 @pytest.fixture
+def count(sql):
+    """Counts the rows of one of the journal's tables."""
+    return lambda table: sql(f"SELECT count(*) FROM crewmaster_journal_{table}")[0][0]
+
+
+@pytest.fixture
 async def connect(url):
     journals = []
 

@@ -1,13 +1,17 @@
 """What is removed from a SQLite journal leaves its files too."""
 
+import random
 import sqlite3
 
 import pytest
 import sqlalchemy as sa
 
 from crewmaster.execution.journal import Record
+from crewmaster_journal_sql._compression import compress
 
-TEXT = "SECRETWORD " * 2000
+TEXT = random.Random(0).randbytes(11000).hex()
+STORED = compress(TEXT)
+TRACES = [STORED[start : start + 20] for start in range(0, len(STORED) - 20, 500)]
 
 
 @pytest.fixture
@@ -23,7 +27,8 @@ def url(tmp_path):
 
 
 def holders(folder):
-    return [file.name for file in folder.glob("runs.db*") if b"SECRETWORD" in file.read_bytes()]
+    files = {file.name: file.read_bytes() for file in folder.glob("runs.db*")}
+    return [name for name, content in files.items() if any(each in content for each in TRACES)]
 
 
 async def store(journal):

@@ -52,7 +52,7 @@ def test_a_lease_is_a_positive_number(lease):
 async def test_a_write_that_the_database_rejects_fails_alone_and_whole(journal, url, sql, stall):
     run_ids = [str(number) for number in range(20)]
     await asyncio.gather(*(journal.open_run(run_id, "p") for run_id in run_ids))
-    sql("CREATE UNIQUE INDEX once ON crewmaster_journal_records (run_id, path)")
+    sql("CREATE UNIQUE INDEX once ON crewmaster_journal_records (run, path)")
     stall()
     writes = asyncio.gather(
         *(journal.close_run(each, "completed", [RECORD] * (1 + (each == "7"))) for each in run_ids),
@@ -61,7 +61,10 @@ async def test_a_write_that_the_database_rejects_fails_alone_and_whole(journal, 
     await asyncio.sleep(0)
     sql("COMMIT")
     assert [each for each, error in zip(run_ids, await writes, strict=True) if error] == ["7"]
-    stored = sql("SELECT run_id FROM crewmaster_journal_records ORDER BY id")
+    stored = sql(
+        "SELECT run_id FROM crewmaster_journal_records AS record "
+        "JOIN crewmaster_journal_runs AS run ON run.id = record.run ORDER BY record.id"
+    )
     assert stored == [(each,) for each in run_ids if each != "7"]
     assert sql("SELECT DISTINCT holder FROM crewmaster_journal_runs") == [("",)]
 
@@ -89,8 +92,8 @@ async def test_a_migration_runs_once_and_a_failed_one_changes_nothing(connect, s
     version = len(_schema.MIGRATIONS) + 1
     steps = [
         *_schema.MIGRATIONS,
-        lambda db: db.exec_driver_sql("ALTER TABLE crewmaster_journal_runs ADD note TEXT"),
-        lambda db: db.exec_driver_sql("SELECT nonsense"),
+        lambda db, _: db.exec_driver_sql("ALTER TABLE crewmaster_journal_runs ADD note TEXT"),
+        lambda db, _: db.exec_driver_sql("SELECT nonsense"),
     ]
     monkeypatch.setattr(_schema, "MIGRATIONS", steps)
     with pytest.raises(JournalError, match="nonsense"):
@@ -107,7 +110,7 @@ async def test_a_migration_runs_once_and_a_failed_one_changes_nothing(connect, s
 async def test_a_run_with_a_damaged_record_is_named_and_can_be_deleted(journal, sql, body):
     await journal.open_run("r", "p")
     await journal.close_run("r", "paused", [RECORD])
-    sql(f"UPDATE crewmaster_journal_records SET body = '{body}'")
+    sql(f"UPDATE crewmaster_journal_records SET content = '{body}'")
     with pytest.raises(JournalError, match="damaged: a record of run r"):
         await journal.open_run("r", "p")
     await journal.delete_run("r")
@@ -139,7 +142,7 @@ async def test_writes_do_not_vanish_into_a_deleted_file(journal, connect, tmp_pa
 
 
 FULL_DISK = """
-import asyncio, resource, sys
+import asyncio, os, resource, sys
 from crewmaster.execution.journal import Record
 from crewmaster.plugins import load_journal
 
@@ -147,7 +150,8 @@ async def main(journal):
     await journal.open_run("r", "p")
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, 2**19))
     sizes = {"before": 1, "big": 2**20, "after": 1}
-    records = [Record("model", path, "done", data={"": "x" * n}) for path, n in sizes.items()]
+    texts = {path: os.urandom(size).hex() for path, size in sizes.items()}
+    records = [Record("model", path, "done", data={"": text}) for path, text in texts.items()]
     writes = [journal.append("r", [record]) for record in records]
     print(*await asyncio.gather(*writes, return_exceptions=True), sep="\\n")
 
@@ -167,7 +171,8 @@ async def test_a_write_that_finds_no_room_fails_alone(journal, url):
 
 @pytest.mark.servers
 @postgresql_only
-async def test_an_outage_is_reported_without_the_password_and_the_run_goes_on(journal, postgres):
+async def test_an_outage_is_reported_without_the_password_and_the_run_goes_on(connect, postgres):
+    journal = connect(timeout=0.5)
     await journal.open_run("r", "p")
     await journal.append("r", [RECORD])
     postgres.stop()
@@ -195,7 +200,8 @@ async def test_a_connection_dropped_between_writes_goes_unnoticed(journal, sql):
 
 @pytest.mark.servers
 @postgresql_only
-async def test_a_commit_that_is_cut_off_is_not_repeated_and_frees_the_claim(journal, connect, sql):
+async def test_a_commit_that_is_always_cut_off_is_given_up_and_frees_the_claim(connect, sql):
+    journal = connect(timeout=1)
     await journal.open_run("r", "p")
     sql(
         "CREATE SEQUENCE commits",
@@ -206,5 +212,6 @@ async def test_a_commit_that_is_cut_off_is_not_repeated_and_frees_the_claim(jour
     )
     with pytest.raises(JournalError, match="unknown whether"):
         await journal.close_run("r", "completed", [RECORD])
-    assert sql("SELECT last_value FROM commits") == [(1,)]
+    assert sql("SELECT last_value > 1 FROM commits") == [(True,)]
+    await journal.aclose()
     assert await connect().open_run("r", "p") == []

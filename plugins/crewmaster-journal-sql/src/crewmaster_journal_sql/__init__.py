@@ -1,4 +1,4 @@
-"""The journal that ``sqlite:`` and ``postgresql:`` URLs name."""
+"""The journal that ``sqlite:``, ``postgresql:`` and ``postgres:`` URLs name."""
 
 from collections.abc import Callable, Mapping
 
@@ -11,4 +11,4 @@ __all__ = ["SqlJournal"]
 
 @hookimpl
 def crewmaster_journals() -> Mapping[str, Callable[..., Journal]]:
-    return {"sqlite": SqlJournal, "postgresql": SqlJournal}
+    return {"sqlite": SqlJournal, "postgresql": SqlJournal, "postgres": SqlJournal}

@@ -5,9 +5,9 @@ is stored with one statement for each table. A write that raises `JournalError` 
 """
 
 import functools
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -16,8 +16,11 @@ from crewmaster.execution.journal import Record
 from crewmaster_journal_sql import _reads
 from crewmaster_journal_sql._backends import Backend
 from crewmaster_journal_sql._claims import Claim, Claims, has_died
-from crewmaster_journal_sql._encoding import escape, unescape
-from crewmaster_journal_sql._schema import DOCUMENTS, RECORDS, RUNS
+from crewmaster_journal_sql._contents import ContentWriter
+from crewmaster_journal_sql._encoding import PackedRecords, escape, unescape
+from crewmaster_journal_sql._packing import Piece, Pieces
+from crewmaster_journal_sql._tables import RUNS
+from crewmaster_journal_sql._values import SOME, among
 
 __all__ = ["Batch"]
 
@@ -34,14 +37,16 @@ class _Run:
     updated: float
     holder: str = ""
     expires: float = 0.0
+    id: int = 0
+    """0 until a new row's id is needed."""
 
 
 _LOCKING = sa.select(*(RUNS.c[field.name] for field in fields(_Run))).with_for_update()
 _LOCK_ONE = _LOCKING.where(RUNS.c.run_id == sa.bindparam("run_id"))
-_LOCK_MANY = _LOCKING.where(RUNS.c.run_id.in_(sa.bindparam("ids"))).order_by(RUNS.c.run_id)
-_INSERT_RUN, _INSERT_RECORD = RUNS.insert().inline(), RECORDS.insert().inline()
+_LOCK_MANY = _LOCKING.where(RUNS.c.run_id.in_(SOME)).order_by(RUNS.c.run_id)
 _UPDATE_RUN = RUNS.update().where(RUNS.c.run_id == sa.bindparam("target"))
-_IDS_PER_QUERY = 500
+_DELETE_RUNS = RUNS.delete().where(RUNS.c.id.in_(SOME))
+_NEW_COLUMNS = tuple(field.name for field in fields(_Run) if field.name != "id")
 
 
 class Batch:
@@ -55,7 +60,7 @@ class Batch:
         self._runs: dict[str, _Run | None] = {}
         self._created: list[_Run] = []
         self._changed: dict[str, _Run] = {}
-        self._records: list[dict[str, Any]] = []
+        self._contents = ContentWriter(connection, backend)
 
     def lock(self, run_ids: Iterable[str]) -> None:
         """All processes lock in one order, so that they do not deadlock."""
@@ -63,12 +68,11 @@ class Batch:
         if len(ids) == 1:
             return  # the write fetches it with a cheaper query
         self._runs.update(dict.fromkeys(ids))
-        for start in range(0, len(ids), _IDS_PER_QUERY):
-            some = {"ids": ids[start : start + _IDS_PER_QUERY]}
-            for row in self._connection.execute(_LOCK_MANY, some).all():
-                self._runs[row[0]] = _Run(*row)
+        for row in among(self._connection, _LOCK_MANY, ids):
+            self._runs[row[0]] = _Run(*row)
 
     def flush(self) -> None:
+        self._insert_runs()
         changes = [
             {
                 "target": run.run_id,
@@ -79,14 +83,10 @@ class Batch:
             }
             for run in self._changed.values()
         ]
-        for statement, rows in (
-            (_INSERT_RUN, [vars(run) for run in self._created]),
-            (_UPDATE_RUN, changes),
-            (_INSERT_RECORD, self._records),
-        ):
-            if rows:
-                self._backend.execute(self._connection, statement, rows)
-        self._created, self._changed, self._records = [], {}, []
+        if changes:
+            self._backend.execute(self._connection, _UPDATE_RUN, changes)
+            self._changed = {}
+        self._contents.flush()
 
     def tended(self) -> Iterable[tuple[str, bool]]:
         """Each run that was looked at, and whether its row now names this journal."""
@@ -114,20 +114,19 @@ class Batch:
 
     def undo_open(self, run_id: str, claim: Claim) -> None:
         if self.held.get(run_id) is claim:
-            self.close_run(run_id, claim.earlier_status, [])
+            self.close_run(run_id, claim.earlier_status, PackedRecords([], {}))
 
-    def append(self, run_id: str, rows: Sequence[dict[str, Any]]) -> None:
-        self._writable(run_id)
-        self._records.extend(rows)
+    def append(self, run_id: str, records: PackedRecords) -> None:
+        self._add_records(self._writable(run_id), records)
 
-    def close_run(self, run_id: str, status: str, rows: Sequence[dict[str, Any]]) -> None:
+    def close_run(self, run_id: str, status: str, records: PackedRecords) -> None:
         try:
             run = self._writable(run_id)
         finally:
             claim = self.held.pop(run_id, None)
         if claim is None:
             self._refuse_claimed(run_id, run)
-        self._records.extend(rows)
+        self._add_records(run, records)
         run.status, run.updated, run.holder = status, self._now, ""
         self._changed[run.run_id] = run
 
@@ -148,25 +147,17 @@ class Batch:
         if run := self._find(run_id):
             self._refuse_claimed(run_id, run)
         self.flush()
-        self._delete([escape(run_id)])
+        self._delete([run] if run else [], f"run:{escape(run_id)}")
+        self.held.pop(run_id, None)
 
     def erase(self, scope: str) -> None:
         self.flush()
         self.erased = True
         in_scope = _LOCKING.where(RUNS.c.scope == escape(scope)).order_by(RUNS.c.run_id)
-        ids = self._connection.scalars(in_scope).all()
-        for start in range(0, len(ids), _IDS_PER_QUERY):
-            self._delete(ids[start : start + _IDS_PER_QUERY])
-        self._connection.execute(DOCUMENTS.delete().where(DOCUMENTS.c.scope == escape(scope)))
+        self._delete([_Run(*row) for row in self._connection.execute(in_scope)], escape(scope))
 
-    def write(self, scope: str, name: str, body: str, version: int) -> bool:
-        key = {"scope": escape(scope), "name": escape(name)}
-        current = sa.select(DOCUMENTS.c.version).filter_by(**key).with_for_update()
-        if version != (self._connection.scalar(current) or 0):
-            return False
-        store = DOCUMENTS.update().filter_by(**key) if version else DOCUMENTS.insert().values(key)
-        self._connection.execute(store, {"body": body, "version": version + 1})
-        return True
+    def write(self, scope: str, name: str, piece: Piece, pieces: Pieces, version: int) -> bool:
+        return self._contents.write_document(escape(scope), escape(name), piece, pieces, version)
 
     @functools.cached_property
     def _now(self) -> float:
@@ -195,14 +186,29 @@ class Batch:
         if run_id in self.held or (theirs and run.expires > self._now and not has_died(run.holder)):
             raise RunLockedError(f"Run {run_id} is in progress. Wait until it ends or pauses.")
 
-    def _delete(self, stored_ids: Sequence[str]) -> None:
-        scopes = [f"run:{stored_id}" for stored_id in stored_ids]
-        for statement in (
-            DOCUMENTS.delete().where(DOCUMENTS.c.scope.in_(scopes)),
-            RECORDS.delete().where(RECORDS.c.run_id.in_(stored_ids)),
-        ):
-            self.removed_data |= self._connection.execute(statement).rowcount > 0
-        self._connection.execute(RUNS.delete().where(RUNS.c.run_id.in_(stored_ids)))
-        for stored_id in stored_ids:
-            self._runs[stored_id] = None
-            self.held.pop(unescape(stored_id), None)
+    def _insert_runs(self) -> None:
+        if self._created:
+            rows = map(operator.attrgetter(*_NEW_COLUMNS), self._created)
+            self._backend.insert(self._connection, RUNS, _NEW_COLUMNS, rows)
+            self._created = []
+
+    def _id(self, run: _Run) -> int:
+        if not run.id:
+            self._insert_runs()
+            (row,) = self._backend.execute(self._connection, _LOCK_ONE, [{"run_id": run.run_id}])
+            run.id = _Run(*row).id
+        return run.id
+
+    def _add_records(self, run: _Run, records: PackedRecords) -> None:
+        if records.rows:
+            self._contents.add_records(self._id(run), run.scope, records)
+
+    def _delete(self, runs: Sequence[_Run], document_scope: str) -> None:
+        """Delete runs with all that is theirs, and the documents of one more scope."""
+        scopes = {self._id(run): run.scope for run in runs}
+        document_scopes = sorted({document_scope, *(f"run:{run.run_id}" for run in runs)})
+        self.removed_data |= self._contents.delete(scopes, document_scopes)
+        among(self._connection, _DELETE_RUNS, scopes)
+        for run in runs:
+            self._runs[run.run_id] = None
+            self.held.pop(unescape(run.run_id), None)

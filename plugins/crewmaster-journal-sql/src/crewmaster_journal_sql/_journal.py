@@ -16,7 +16,8 @@ from crewmaster_journal_sql._backends import backend_for
 from crewmaster_journal_sql._batch import Batch
 from crewmaster_journal_sql._claims import Claim
 from crewmaster_journal_sql._database import Database
-from crewmaster_journal_sql._encoding import dump, record_row
+from crewmaster_journal_sql._encoding import dump, pack_records
+from crewmaster_journal_sql._packing import Pieces
 from crewmaster_journal_sql._worker import Job, Worker
 
 __all__ = ["SqlJournal"]
@@ -29,7 +30,8 @@ class SqlJournal:
     """A `Journal` in SQLite or PostgreSQL. It connects on first use.
 
     A claim outlasts its holder's last sign of life by `lease` seconds, unless that process is
-    known to be dead. `timeout` limits the wait for a connection or for another writer's lock.
+    known to be dead. `timeout` limits the wait for a connection, for another writer's lock, and
+    for a PostgreSQL server that has gone away.
     """
 
     def __init__(self, url: str, *, lease: float = 30.0, timeout: float = 30.0) -> None:
@@ -59,24 +61,24 @@ class SqlJournal:
             raise
 
     async def append(self, run_id: str, records: Sequence[Record]) -> None:
-        rows = [record_row(run_id, record) for record in records]
-        await self._write(lambda batch: batch.append(run_id, rows), run_id)
+        packed = pack_records(records)
+        await self._worker.submit(Job(lambda batch: batch.append(run_id, packed), run_ids=[run_id]))
 
     async def close_run(
         self, run_id: str, status: RunStatus, records: Sequence[Record] = ()
     ) -> None:
         try:
-            rows = [record_row(run_id, record) for record in records]
+            packed = pack_records(records)
         except JournalError:
             await self._give_up(lambda batch: batch.release(run_id), run_id)
             raise
-        await self._give_up(lambda batch: batch.close_run(run_id, status, rows), run_id)
+        await self._give_up(lambda batch: batch.close_run(run_id, status, packed), run_id)
 
     async def records(self, run_id: str, prefix: str = "") -> list[Record]:
         return await self._read(lambda connection: _reads.records(connection, run_id, prefix))
 
     async def recall(self, slot: str, key: str | None = None) -> Record | None:
-        return await self._read(lambda connection: _reads.recall(connection, slot, key))
+        return cast("Record | None", await self._worker.submit(Job(lookup=(slot, key))))
 
     async def get_run(self, run_id: str) -> RunInfo | None:
         return await self._read(lambda connection: _reads.run(connection, run_id))
@@ -92,8 +94,9 @@ class SqlJournal:
         return found.get(name)
 
     async def write(self, scope: str, name: str, value: Any, version: int) -> bool:
-        body = dump(value, f"the document {name!r}")
-        return await self._write(lambda batch: batch.write(scope, name, body, version))
+        pieces: Pieces = {}
+        piece = dump(value, pieces, f"the document {name!r}")
+        return await self._write(lambda batch: batch.write(scope, name, piece, pieces, version))
 
     async def documents(self, scope: str) -> dict[str, Document]:
         return await self._read(lambda connection: _reads.documents(connection, scope, None))

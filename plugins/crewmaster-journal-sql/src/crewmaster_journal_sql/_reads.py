@@ -1,45 +1,92 @@
-"""The journal's queries. Each is one statement, so each sees one state of the database."""
+"""The journal's queries. The caller's transaction makes each see one state of the database."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from crewmaster.errors import JournalError
 from crewmaster.execution.journal import Document, Record, RunInfo
-from crewmaster_journal_sql._encoding import escape, load, load_record, path_key, unescape
-from crewmaster_journal_sql._schema import DOCUMENTS, RECORDS, RUNS
+from crewmaster_journal_sql._encoding import (
+    damaged,
+    escape,
+    load,
+    load_record,
+    path_key,
+    reuse_key,
+    unescape,
+)
+from crewmaster_journal_sql._packing import Piece, Pieces
+from crewmaster_journal_sql._tables import DOCUMENTS, RECORDS, RUNS
+from crewmaster_journal_sql._values import read_values
 
-__all__ = ["documents", "recall", "records", "run", "runs"]
+__all__ = ["Lookup", "documents", "recall", "records", "run", "runs"]
 
+T = TypeVar("T")
+Lookup = tuple[str, str | None]
+"""A slot, and perhaps a key."""
+
+_RUN = RUNS.select().where(RUNS.c.run_id == sa.bindparam("run_id"))
 _RECORDS = (
-    sa.select(RECORDS.c.body)
-    .where(RECORDS.c.run_id == sa.bindparam("run_id"))
+    sa.select(RECORDS.c.content)
+    .where(RECORDS.c.run == sa.bindparam("run"))
     .where(RECORDS.c.path >= sa.bindparam("start"), RECORDS.c.path < sa.bindparam("end"))
     .order_by(RECORDS.c.id)
 )
-_IN_SLOT = (
-    sa.select(RECORDS.c.body, RECORDS.c.run_id)
-    .where(RECORDS.c.slot == sa.bindparam("slot"))
-    .order_by(RECORDS.c.id.desc())
-    .limit(1)
-)
-_IN_SLOT_WITH_KEY = _IN_SLOT.where(RECORDS.c.key == sa.bindparam("key"))
+# One seek of an index for each digest. Given `=`, PostgreSQL may scan by id instead.
+_NEWEST = f"""
+    SELECT found.{{column}}, found.content, run.scope, run.run_id
+    FROM {RECORDS.name} AS found JOIN {RUNS.name} AS run ON run.id = found.run
+    WHERE found.id IN (
+        SELECT (
+            SELECT id FROM {RECORDS.name}
+            WHERE {{column}} BETWEEN wanted.column1 AND wanted.column1
+            ORDER BY {{column}} DESC, id DESC LIMIT 1
+        )
+        FROM (VALUES {{digests}}) AS wanted
+    )
+"""
+_LOOKUPS_PER_QUERY = 250
+_ROWS_PER_PAGE = 5000
+_KEEP_ALIVE = sa.select(1)
 
 
 def records(connection: sa.Connection, run_id: str, prefix: str = "") -> list[Record]:
-    stored_id, start = escape(run_id), path_key(prefix)
-    bounds = {"run_id": stored_id, "start": start, "end": f"{start}\x7f"}
-    found = [load_record(body, stored_id) for body in connection.scalars(_RECORDS, bounds).all()]
+    row, start = connection.execute(_RUN, {"run_id": escape(run_id)}).first(), path_key(prefix)
+    if row is None:
+        return []
+    bounds = {"run": row.id, "start": start, "end": f"{start}\x7f"}
+    contents = connection.scalars(_RECORDS, bounds).all()
+    found = _load(connection, row.scope, contents, load_record, f"a record of run {row.run_id}")
     return [record for record in found if record.path.startswith(prefix)]
 
 
-def recall(connection: sa.Connection, slot: str, key: str | None) -> Record | None:
-    query = _IN_SLOT if key is None else _IN_SLOT_WITH_KEY
-    row = connection.execute(query, {"slot": escape(slot), "key": escape(key or "")}).first()
-    return load_record(row.body, row.run_id) if row else None
+def recall(
+    connection: sa.Connection, lookups: Sequence[Lookup]
+) -> list[Record | JournalError | None]:
+    """Answer any number of lookups together. A damaged record fails only its own lookup."""
+    digests = [reuse_key(slot, key) for slot, key in lookups]
+    by_column: dict[str, list[bytes]] = defaultdict(list)
+    for (_, key), digest in zip(lookups, digests, strict=True):
+        by_column["slot" if key is None else "slot_and_key"].append(digest)
+    rows = {
+        row[0]: row
+        for column, wanted in by_column.items()
+        for row in _newest(connection, column, wanted)
+    }
+    by_scope: dict[str, dict[int, Any]] = defaultdict(dict)
+    for position, digest in enumerate(digests):
+        if row := rows.get(digest):
+            by_scope[row.scope][position] = row
+    found: dict[int, Record | JournalError] = {}
+    for hits in by_scope.values():
+        found.update(zip(hits, _recalled(connection, list(hits.values())), strict=True))
+    return [found.get(position) for position in range(len(lookups))]
 
 
 def run(connection: sa.Connection, run_id: str) -> RunInfo | None:
-    row = connection.execute(RUNS.select().where(RUNS.c.run_id == escape(run_id))).first()
+    row = connection.execute(_RUN, {"run_id": escape(run_id)}).first()
     return _run_info(row) if row else None
 
 
@@ -54,10 +101,50 @@ def documents(connection: sa.Connection, scope: str, name: str | None) -> dict[s
     query = DOCUMENTS.select().where(DOCUMENTS.c.scope == escape(scope))
     if name is not None:
         query = query.where(DOCUMENTS.c.name == escape(name))
-    return {
-        unescape(row.name): Document(load(row.body, f"the document {row.name}"), row.version)
-        for row in connection.execute(query.order_by(DOCUMENTS.c.name)).all()
-    }
+    found = {}
+    for row in connection.execute(query.order_by(DOCUMENTS.c.name)).all():
+        (value,) = _load(connection, row.scope, [row.content], load, f"the document {row.name}")
+        found[unescape(row.name)] = Document(value, row.version)
+    return found
+
+
+def _newest(connection: sa.Connection, column: str, digests: Sequence[bytes]) -> Iterable[Any]:
+    placeholder = "(?)" if connection.dialect.paramstyle == "qmark" else "(%s)"
+    for start in range(0, len(digests), _LOOKUPS_PER_QUERY):
+        some = tuple(digests[start : start + _LOOKUPS_PER_QUERY])
+        query = _NEWEST.format(column=column, digests=",".join([placeholder] * len(some)))
+        yield from connection.exec_driver_sql(query, some).all()
+
+
+def _recalled(connection: sa.Connection, rows: Sequence[Any]) -> Sequence[Record | JournalError]:
+    """Decode rows of one scope together, or one by one if any is damaged."""
+    contents, what = [row.content for row in rows], f"a record of run {rows[0].run_id}"
+    try:
+        return _load(connection, rows[0].scope, contents, load_record, what)
+    except JournalError as error:
+        return [error] if len(rows) == 1 else [_recalled(connection, [row])[0] for row in rows]
+
+
+def _load(
+    connection: sa.Connection,
+    scope: str,
+    contents: Sequence[bytes],
+    decode: Callable[[Piece, Pieces, str], T],
+    what: str,
+) -> list[T]:
+    """Decode rows of one scope, with the values that they refer to."""
+    pieces: Pieces = {}
+    decoded: list[T] = []
+    for start in range(0, len(contents), _ROWS_PER_PAGE):
+        if start:  # PostgreSQL ends a writer's transaction that stays silent
+            connection.scalar(_KEEP_ALIVE)
+        try:
+            roots = [Piece.from_content(each) for each in contents[start : start + _ROWS_PER_PAGE]]
+            read_values(connection, scope, roots, pieces)
+        except ValueError:
+            raise damaged(what) from None
+        decoded += [decode(root, pieces, what) for root in roots]
+    return decoded
 
 
 def _run_info(row: Any) -> RunInfo:

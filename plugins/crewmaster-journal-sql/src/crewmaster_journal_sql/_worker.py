@@ -4,17 +4,19 @@ import asyncio
 import atexit
 import contextlib
 import logging
+import math
 import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
 from crewmaster.errors import JournalError
+from crewmaster_journal_sql import _reads
 from crewmaster_journal_sql._batch import Batch
 from crewmaster_journal_sql._claims import Claim, Claims
 from crewmaster_journal_sql._database import Database, RejectedError, UnconfirmedError
@@ -31,13 +33,16 @@ _PURGE_SECONDS = 0.25  # an erasure's wait for other connections, which holds up
 
 @dataclass(slots=True)
 class Job:
-    """A write, a read, or neither: a request to close the connection."""
+    """A write, a read, a lookup for reuse, or none of them: a request to close the connection."""
 
     write: Callable[[Batch], Any] | None = None
     read: Callable[[sa.Connection], Any] | None = None
+    lookup: _reads.Lookup | None = None
     run_ids: Collection[str] = ()
     gives_up: Claim | bool = False
     """The claim that ends even if the write fails. True means whichever the run has."""
+    asked: float = field(default_factory=time.monotonic)
+    """When its wait for a server that is away began."""
     future: asyncio.Future[Any] | None = None
     result: Any = None
     error: JournalError | None = None
@@ -83,9 +88,12 @@ class Worker:
             if writes := [job for job in jobs if job.write]:
                 self._write(writes)
             self._tend()
+            if lookups := [job for job in jobs if job.lookup]:
+                self._recall(lookups)
             for job in jobs:
-                self._read(job)
-            closing = any(not (job.write or job.read) for job in jobs)
+                if job.read:
+                    self._read(job)
+            closing = any(not (job.write or job.read or job.lookup) for job in jobs)
             resting = (closing or not jobs) and not self._claims.tended
             if closing or resting:
                 self._is_purged = self._is_purged or self._database.purge(0)
@@ -113,7 +121,7 @@ class Worker:
 
     def _write(self, jobs: list[Job]) -> None:
         try:
-            batch = self._database.run(lambda connection: self._apply(connection, jobs), write=True)
+            batch = self._database.write(lambda db: self._apply(db, jobs), jobs[-1].asked)
         except Exception as error:
             if len(jobs) > 1 and (
                 isinstance(error, RejectedError) or not isinstance(error, JournalError)
@@ -166,18 +174,32 @@ class Worker:
     def _tend(self) -> None:
         if self._claims.tended and time.monotonic() >= self._renew_at:
             run_ids = list(self._claims.tended)
-            renewal = Job(write=lambda batch: batch.tend(run_ids), run_ids=run_ids)
+            # It does not wait for a server that is away: the next renewal will come.
+            renewal = Job(lambda batch: batch.tend(run_ids), run_ids=run_ids, asked=-math.inf)
             self._write([renewal])
             self._renew_at = time.monotonic() + self._claims.lease / 3
             if renewal.error:
                 logger.info("Claims were not renewed. %s", renewal.error)
 
     def _read(self, job: Job) -> None:
-        if job.read:
-            try:
-                job.result = self._database.run(job.read, write=False)
-            except Exception as error:
-                job.error = self._explain(error)
+        assert job.read
+        try:
+            job.result = self._database.read(job.read, job.asked)
+        except Exception as error:
+            job.error = self._explain(error)
+
+    def _recall(self, jobs: list[Job]) -> None:
+        lookups = [job.lookup for job in jobs if job.lookup]
+        outcomes: Sequence[object]
+        try:
+            outcomes = self._database.read(lambda db: _reads.recall(db, lookups), jobs[-1].asked)
+        except Exception as error:
+            outcomes = [error] * len(jobs)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if isinstance(outcome, Exception):
+                job.error = self._explain(outcome)
+            else:
+                job.result = outcome
 
     def _explain(self, error: Exception) -> JournalError:
         """A new error for each caller, since raising one changes it."""
