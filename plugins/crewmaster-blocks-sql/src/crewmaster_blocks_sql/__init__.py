@@ -1,4 +1,4 @@
-"""The block store that ``sqlite:`` and ``postgresql:`` URLs name."""
+"""The block store that ``sqlite:``, ``postgresql:`` and ``postgres:`` URLs name."""
 
 from collections.abc import Callable, Mapping
 
@@ -11,4 +11,4 @@ __all__ = ["BlockVersion", "SqlBlockStore"]
 
 @hookimpl
 def crewmaster_block_stores() -> Mapping[str, Callable[..., BlockStore]]:
-    return {"sqlite": SqlBlockStore, "postgresql": SqlBlockStore}
+    return {"sqlite": SqlBlockStore, "postgresql": SqlBlockStore, "postgres": SqlBlockStore}

@@ -27,7 +27,7 @@ def parse_url(location: str) -> sa.URL:
     kind, path = url.get_backend_name().lower(), url.database or ":memory:"
     if kind == "sqlite" and path != ":memory:" and not url.host and set(url.query) <= {"label"}:
         return url.set(drivername="sqlite", database=os.path.abspath(os.path.expanduser(path)))
-    if kind == "postgresql" and "@" not in f"{url.host}{url.database}":
+    if kind in ("postgresql", "postgres") and "@" not in f"{url.host}{url.database}":
         remember_secret(url.password)
         return url.set(drivername="postgresql")
     raise ConfigurationError(
@@ -102,7 +102,12 @@ class Database:
         }
         url = self._url.set(drivername="postgresql+psycopg", query=query)
         try:
-            return sa.create_engine(url, pool_pre_ping=True, isolation_level="READ COMMITTED")
+            return sa.create_engine(
+                url,
+                pool_pre_ping=True,
+                isolation_level="READ COMMITTED",
+                connect_args={"prepare_threshold": None},  # a pooler would lose the statements
+            )
         except ImportError:
             fix = install_command("postgresql")
             raise BlockStoreError(f"psycopg is not installed. Install it with: {fix}") from None
