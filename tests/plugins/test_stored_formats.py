@@ -26,7 +26,7 @@ def restore(version, file):
     return f"sqlite:///{file}"
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=[1, 2])
 async def url(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     url = restore(request.param, tmp_path / "copy.db")
