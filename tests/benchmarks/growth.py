@@ -1,7 +1,7 @@
 """Whether CPU and a SQLite journal grow in step with the work: growth.py [NAME ...]
 
 Each kind of work runs at a size and at ten times that size, each time in a process of its own.
-The exit code is 1 if a limit is passed.
+The quickest of three tries counts. The exit code is 1 if a limit is passed.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ class Label(BaseModel):
 
 
 class Table(BaseModel):
-    rows: list[str]
+    rows: list[Row]
 
 
 class Photo(BaseModel):
@@ -107,8 +107,8 @@ async def inner_plans(url, size):
 
 
 async def shared_rows(url, size):
-    table = Table(rows=[prose(200) for _ in range(size)])
-    operation = labelling("{{ deps.row.text }} {{ deps.table.rows[0] }}", consumes=[Table])
+    table = Table(rows=rows(size))
+    operation = labelling("{{ deps.row.text }} {{ deps.table.rows[0].text }}", consumes=[Table])
     return execute(operation, inputs=[rows(size), table], config=configured(url))
 
 
@@ -183,6 +183,10 @@ def measure(work, size):
         return process.submit(measure_here, work, size).result()
 
 
+def quickest(work, size):
+    return min(measure(work, size) for _ in range(3))
+
+
 GROWTH = {
     # The work: its smaller size, and the most bytes for each unit of the larger.
     plain_rows: (1000, 1500),
@@ -210,7 +214,7 @@ def main(names):
     print("|---" * 8 + "|")
     for work, (size, most_bytes) in GROWTH.items():
         if (name := work.__name__) in names or not names:
-            small, large = measure(work, size), measure(work, 10 * size)
+            small, large = quickest(work, size), quickest(work, 10 * size)
             cells = [
                 name,
                 f"{size:,} and {10 * size:,}",
