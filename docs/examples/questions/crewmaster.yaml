@@ -1,0 +1,4 @@
+pipeline: questions:ask
+runtime: local
+blocks: prompts
+runtime_hints: {temperature: 0}

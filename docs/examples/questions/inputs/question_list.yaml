@@ -1,0 +1,2 @@
+- text: How many days of leave do staff get?
+- text: When are receipts due?
