@@ -1,6 +1,9 @@
+import asyncio
 import base64
 import json
 import struct
+import subprocess
+import sys
 import zlib
 
 import anthropic
@@ -8,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from crewmaster.errors import ConfigurationError, DriverError, LimitExceededError
-from crewmaster.execution.runtime import Message, RuntimeRequest, ToolCall
+from crewmaster.execution.runtime import Attachment, Citation, Message, RuntimeRequest, ToolCall
 from crewmaster.plugins import load_driver
 from crewmaster_driver_anthropic import AnthropicDriver
 
@@ -33,7 +36,7 @@ TEXT = [*block(2, {"type": "text", "text": ""}, {"text": "a"}, {"text": "b"})]
 
 async def streamed(driver):
     chunks = [chunk async for chunk in driver.astream(HI)]
-    return [chunk.content for chunk in chunks[:-1]], chunks[-1].output
+    return [chunk.content for chunk in chunks if chunk.kind == "text_delta"], chunks[-1].output
 
 
 async def test_thinking_goes_back_unchanged_and_is_never_text(api):
@@ -50,6 +53,7 @@ async def test_thinking_goes_back_unchanged_and_is_never_text(api):
     ]
     deltas, reply = await streamed(api.driver())
     assert (deltas, reply.text, reply.stop_reason) == (["a", "b"], "ab", "tool_calls")
+    assert reply.reasoning == "hmm"
     assert reply.tool_calls == [ToolCall("t", "f", {"x": 1})]
     used = reply.token_usage
     assert (used.input_tokens, used.output_tokens) == (18, 9)
@@ -159,6 +163,7 @@ async def test_a_bedrock_client_signs_and_streams(api):
         assert (await streamed(AnthropicDriver("m", client=client)))[0] == ["a", "b"]
     assert api.seen[0].path == "/model/m/invoke-with-response-stream"
     assert api.seen[0].headers["Authorization"].startswith("AWS4-HMAC")
+    assert api.body["anthropic_version"] == "bedrock-2023-05-31"
 
 
 async def test_a_vertex_client_routes_and_stays_open(api):
@@ -198,3 +203,70 @@ async def test_the_environment_gives_the_url_and_the_key(api, monkeypatch):
 def test_a_bad_setting_is_refused_at_construction(options, fix):
     with pytest.raises(ConfigurationError, match=fix):
         load_driver("anthropic:m", **options)
+
+
+async def test_thinking_is_streamed_and_citations_point_into_the_text(api):
+    source = {"type": "char_location", "cited_text": "It is.", "document_title": "a.txt"}
+    api.reply = [
+        START,
+        *block(0, {"type": "thinking", "thinking": ""}, {"thinking": "h"}, {"thinking": "m"}),
+        *TEXT,
+        *block(3, {"type": "text", "text": ""}, {"citation": source}, {"text": "yes"}),
+        stop("end_turn"),
+    ]
+    file = Attachment(media_type="text/plain", data=b"It is.", name="a.txt")
+    hints = {"citations": True, "logprobs": True}
+    request = RuntimeRequest("Hi", attachments=[file], runtime_hints=hints, output_schema=bool)
+    *deltas, final = [chunk async for chunk in api.driver().astream(request)]
+    assert [each.content for each in deltas if each.kind == "reasoning_delta"] == ["h", "m"]
+    assert final.output.citations == [Citation(title="a.txt", quote="It is.", start=2, end=5)]
+    assert final.output.dropped == ["logprobs"]
+    assert api.body["messages"][0]["content"][0]["citations"] == {"enabled": True}
+    assert not api.body.keys() & {"output_config", "citations", "logprobs"}
+
+
+async def test_a_first_reply_without_content_is_a_failed_call(api):
+    api.reply = {"content": [], "stop_reason": "end_turn"}
+    with pytest.raises(DriverError, match="no content"):
+        await api.driver().execute(HI)
+
+
+async def test_an_error_in_a_bedrock_stream_is_classified(api):
+    async def frames(_):
+        error = {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}
+        body = b"".join(map(aws_frame, [START, error]))
+        return web.Response(body=body, content_type="application/vnd.amazon.eventstream")
+
+    api.reply = frames
+    keys = {"aws_access_key": "a", "aws_secret_key": "s", "aws_region": "us-east-1"}
+    async with anthropic.AsyncAnthropicBedrock(base_url=api.url, **keys) as client:
+        with pytest.raises(DriverError, match="Busy") as caught:
+            await streamed(AnthropicDriver("m", client=client))
+    assert (caught.value.status, caught.value.retryable) == (529, True)
+
+
+async def test_without_a_key_the_sdks_own_credentials_are_used(api, monkeypatch, tmp_path):
+    profile = {"base_url": api.url, "authentication": {"type": "user_oauth"}}
+    token = {"type": "oauth_token", "access_token": "from-the-profile"}
+    for folder, content in {"configs": profile, "credentials": token}.items():
+        (tmp_path / folder).mkdir()
+        (file := tmp_path / folder / "default.json").write_text(json.dumps(content))
+        file.chmod(0o600)
+    monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path))
+    assert anthropic.default_credentials().base_url == api.url, "Nothing may leave loopback."
+    driver = AnthropicDriver("m")
+    assert (await driver.execute(HI)).text == "ok"
+    await driver.aclose()
+    assert api.seen[0].headers["Authorization"] == "Bearer from-the-profile"
+
+
+async def test_a_call_with_a_key_does_not_import_the_sdk(api):
+    code = f"""
+import asyncio, sys
+from crewmaster.execution.runtime import RuntimeRequest
+from crewmaster_driver_anthropic import AnthropicDriver
+call = AnthropicDriver('m', base_url='{api.url}', api_key='k').execute(RuntimeRequest('Hi'))
+print(asyncio.run(call).text, {{'anthropic', 'httpx2'}} & set(sys.modules))
+"""
+    said = await asyncio.to_thread(subprocess.check_output, [sys.executable, "-c", code], text=True)
+    assert said.strip() == "ok set()"

@@ -50,7 +50,9 @@ async def test_hints_are_translated_and_sampling_is_dropped_with_one_warning(api
 
 
 async def test_a_thinking_budget_leaves_room_for_the_answer_and_long_calls_stream(sent):
-    assert (await sent({"thinking": True}))["thinking"] == {"type": "adaptive"}
+    adaptive = {"type": "adaptive", "display": "summarized"}
+    assert (await sent({"thinking": True}))["thinking"] == adaptive
+    assert (await sent({"thinking": 2000}, runtime_hints={"max_tokens": 50}))["max_tokens"] == 2050
     body = await sent({"thinking": 20_000})
     assert body["thinking"] == {"type": "enabled", "budget_tokens": 20_000}
     assert (body["max_tokens"], body["stream"]) == (28_192, True)
@@ -125,3 +127,14 @@ async def test_attachments_come_before_the_text(api, sent):
     assert (pdf["type"], pdf["source"]["data"]) == ("document", "cGRm")
     with pytest.raises(DriverError, match=r"a\.zip is application/zip"):
         await sent(attachments=[Attachment(media_type="application/zip", data=b"", name="a.zip")])
+
+
+async def test_a_tools_file_that_the_api_cannot_take_is_mentioned(sent):
+    files = [
+        Attachment(media_type="audio/wav", data=b"wav", name="a.wav"),
+        Attachment(media_type="application/pdf", data=b"pdf"),
+    ]
+    history = [Message("tool", "Two files", tool_call_id="a", attachments=files)]
+    note, pdf = (await sent(conversation_history=history))["messages"][0]["content"][1]["content"]
+    assert note["text"] == "Two files\n[a.wav (audio/wav) cannot be shown to you.]"
+    assert pdf["source"]["data"] == "cGRm"

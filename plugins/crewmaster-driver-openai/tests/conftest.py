@@ -8,6 +8,9 @@ from aiohttp.test_utils import RawTestServer
 from crewmaster.execution.runtime import RuntimeRequest
 from crewmaster_driver_openai import OpenAIDriver
 
+SAID = {"type": "message", "content": [{"type": "output_text", "text": "ok"}]}
+OK = {"choices": [{"message": {"content": "ok"}}], "output": [SAID]}  # for either API
+
 
 class Server:
     """Answers with the queued replies: a dict as JSON, a list as events, or a handler."""
@@ -36,14 +39,16 @@ class Server:
         self.replies.append(reply)
         return await self.driver(**options).execute(request or RuntimeRequest("Hi"))
 
-    async def stream(self, reply, **options):
+    async def stream(self, reply, request=None, **options):
         self.replies.append(reply)
-        *deltas, final = [c async for c in self.driver(**options).astream(RuntimeRequest("Hi"))]
-        return [delta.content for delta in deltas], final.output
+        chunks = self.driver(**options).astream(request or RuntimeRequest("Hi"))
+        *deltas, final = [chunk async for chunk in chunks]
+        self.reasoning = [delta.content for delta in deltas if delta.kind == "reasoning_delta"]
+        return [delta.content for delta in deltas if delta.kind == "text_delta"], final.output
 
     async def sent(self, request, **options):
         """The body that a request becomes."""
-        await self.ask({"choices": [{"message": {}}], "output": []}, request, **options)
+        await self.ask(OK, request, **options)
         return self.bodies[-1]
 
 

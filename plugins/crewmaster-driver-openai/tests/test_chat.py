@@ -5,7 +5,14 @@ import pytest
 from aiohttp import web
 
 from crewmaster.errors import DriverError
-from crewmaster.execution.runtime import Attachment, Message, RuntimeRequest, ToolCall
+from crewmaster.execution.runtime import (
+    Attachment,
+    Citation,
+    Message,
+    RuntimeRequest,
+    TokenLogprob,
+    ToolCall,
+)
 
 DONE = "data: [DONE]"
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 2}}
@@ -174,6 +181,7 @@ async def test_reasoning_goes_back_to_its_model_and_is_never_text(server, name):
         ]
     )
     assert (deltas, response.text) == ([], "")
+    assert (server.reasoning, response.reasoning) == (["Let me ", "see"], "Let me see")
     said = (await server.sent(follow_up(response)))["messages"][-1]
     assert said[name] == "Let me see"
     assert said["reasoning_details"] == [{**detail, "text": "Let me see", "signature": "s"}]
@@ -209,3 +217,105 @@ async def test_a_document_by_url_is_refused_with_the_way_out(server):
     link = Attachment(media_type="application/pdf", url=server.url)
     with pytest.raises(DriverError, match="Attach its bytes"):
         await server.sent(RuntimeRequest("Hi", attachments=[link]))
+
+
+@pytest.mark.parametrize("second", ["f", "g"])
+async def test_two_calls_with_one_index_and_one_id_stay_apart(server, second):
+    same = {"id": "a", "index": 0}
+    events = [piece('{"x":1}', "f", **same), piece("", second, **same), piece('{"x":2}', **same)]
+    _, response = await server.stream([*events, piece("", second, **same), DONE])
+    assert response.tool_calls == [ToolCall("a", "f", {"x": 1}), ToolCall("a", second, {"x": 2})]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        whole("abort", content="half"),
+        whole("insufficient_system_resource", content="half"),
+        whole(content=None),
+        [delta(role="assistant", content=""), delta("stop"), DONE],
+    ],
+)
+async def test_an_aborted_or_empty_reply_is_a_failed_call(server, reply):
+    with pytest.raises(DriverError, match=r"ended with|no content") as caught:
+        await server.ask(reply)
+    assert caught.value.retryable
+
+
+async def test_a_model_may_say_nothing_after_its_tools_or_before_a_stop_sequence(server):
+    history = [Message("assistant", tool_calls=[ToolCall("a", "f")]), Message("tool", "Sent.")]
+    for fields in ({"conversation_history": history}, {"runtime_hints": {"stop": "."}}):
+        assert (await server.ask(whole(), RuntimeRequest("Hi", **fields))).text == ""
+
+
+async def test_the_messages_around_an_empty_reply_are_joined(server):
+    history = [Message("assistant", " "), Message("user", "Again")]
+    body = await server.sent(RuntimeRequest("Hi", conversation_history=history))
+    assert body["messages"] == [{"role": "user", "content": "Hi\n\nAgain"}]
+
+
+async def test_think_tags_are_reasoning_whole_and_streamed(server):
+    events = [delta(content=text) for text in ("<thi", "nk>Hm</th", "ink>\n", "Yes")]
+    deltas, streamed = await server.stream([*events, DONE])
+    assert (deltas, server.reasoning) == (["Yes"], ["Hm"])
+    assert streamed == await server.ask(whole(content="<think>Hm</think>\nYes"))
+    assert (streamed.text, streamed.reasoning) == ("Yes", "Hm")
+
+
+async def test_reasoning_that_splits_an_emoji_can_be_stored(server):
+    events = [delta(reasoning="\ud83d"), delta(reasoning="\ude42"), delta("stop", content="a")]
+    assert "🙂" in (await server.ask(events)).model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("usage", "counted"),
+    [
+        ({"total_tokens": 109}, (74, 62, None)),
+        ({"total_tokens": 47, "num_cached_tokens": 30}, (12, None, 30)),
+        ({"total_tokens": 0, "prompt_cache_hit_tokens": 30}, (12, None, 30)),
+    ],
+)
+async def test_thinking_and_cache_are_counted_wherever_they_are_reported(server, usage, counted):
+    usage = {"prompt_tokens": 35, "completion_tokens": 12, **usage}
+    used = (await server.ask({**whole(content="a"), "usage": usage})).token_usage
+    assert (used.output_tokens, used.reasoning_tokens, used.cached_tokens) == counted
+
+
+async def test_citations_and_logprobs_are_collected_from_a_stream(server):
+    source = {"url": "https://a.example", "title": "A", "start_index": 0, "end_index": 2}
+    events = [delta(content="a"), delta(content="b")]
+    for event, token in zip(events, "ab", strict=True):
+        event["choices"][0]["logprobs"] = {"content": [{"token": token, "logprob": -0.5}]}
+    events.append(delta("stop", annotations=[{"type": "url_citation", "url_citation": source}]))
+    _, reply = await server.stream(events, RuntimeRequest("Hi", runtime_hints={"logprobs": True}))
+    assert server.bodies[0]["logprobs"] is True
+    assert reply.logprobs == [TokenLogprob("a", -0.5), TokenLogprob("b", -0.5)]
+    assert reply.citations == [Citation(url="https://a.example", title="A", start=0, end=2)]
+
+
+async def test_a_tool_call_that_groq_refuses_is_the_models_slip(server):
+    def refusal(generation):
+        return {"error": {"code": "tool_use_failed", "failed_generation": generation}}
+
+    bad = refusal('{"name": "f", "arguments": {"x": "one"}}')
+    for reply in (web.json_response(bad, status=400), [bad]):
+        assert (await server.ask(reply)).tool_calls == [ToolCall("", "f", {"x": "one"})]
+    with pytest.raises(DriverError) as caught:
+        await server.ask(web.json_response(refusal("<function=f>"), status=400))
+    assert (caught.value.retryable, caught.value.reason) == (True, "invalid_input")
+
+
+async def test_a_gateway_that_wants_the_caps_newer_name_keeps_the_cap(server):
+    said = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+    server.replies.append(web.json_response({"error": {"message": said}}, status=400))
+    hints = {"model": "behind-a-gateway", "max_tokens": 9}
+    reply = await server.ask(whole(content="a"), RuntimeRequest("Hi", runtime_hints=hints))
+    assert (server.bodies[-1]["max_completion_tokens"], reply.dropped) == (9, [])
+
+
+async def test_a_call_is_not_sent_again_once_its_text_was_shown(server):
+    late = {"error": {"code": 400, "message": "temperature is not supported"}}
+    request = RuntimeRequest("Hi", runtime_hints={"temperature": 0})
+    with pytest.raises(DriverError, match="temperature"):
+        await server.stream([delta(content="half"), late], request)
+    assert len(server.bodies) == 1

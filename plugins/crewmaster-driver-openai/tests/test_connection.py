@@ -56,6 +56,19 @@ def test_loading_the_driver_does_not_import_the_sdk():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+async def test_a_call_does_not_import_the_sdk(server):
+    server.replies.append(OK)
+    code = f"""
+import asyncio, sys
+from crewmaster.execution.runtime import RuntimeRequest
+from crewmaster.plugins import load_driver
+reply = asyncio.run(load_driver('openai:m', base_url='{server.url}').execute(RuntimeRequest('Hi')))
+print(reply.text, {{'openai', 'httpx2'}} & set(sys.modules))
+"""
+    said = await asyncio.to_thread(subprocess.check_output, [sys.executable, "-c", code], text=True)
+    assert said.strip() == "ok set()"
+
+
 async def test_a_missing_model_is_named(server):
     with pytest.raises(ConfigurationError, match="openai:MODEL"):
         await OpenAIDriver(base_url=server.url).execute(HI)

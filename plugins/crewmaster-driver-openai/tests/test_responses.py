@@ -1,7 +1,7 @@
 import pytest
 
 from crewmaster.errors import DriverError
-from crewmaster.execution.runtime import Message, RuntimeRequest, ToolCall
+from crewmaster.execution.runtime import Citation, Message, RuntimeRequest, TokenLogprob, ToolCall
 from crewmaster.tools.models import ToolSchema
 
 REASONING = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "whole"}
@@ -19,7 +19,7 @@ async def test_hints_are_renamed_and_lacking_ones_dropped_with_one_warning(serve
     hints = {"max_tokens": 50, "reasoning_effort": "low", "seed": 1, "service_tier": "flex"}
     driver = server.driver(hosted=True)
     for _ in range(2):
-        server.replies.append({"output": []})
+        server.replies.append({"output": [SAID]})
         await driver.execute(RuntimeRequest("Hi", runtime_hints=hints))
     assert server.requests[0].path == "/v1/responses"
     assert server.bodies[0] == {
@@ -27,7 +27,8 @@ async def test_hints_are_renamed_and_lacking_ones_dropped_with_one_warning(serve
         "store": False,
         "input": [{"type": "message", "role": "user", "content": "Hi"}],
         "max_output_tokens": 50,
-        "reasoning": {"effort": "low"},
+        "reasoning": {"effort": "low", "summary": "auto"},
+        "include": ["reasoning.encrypted_content"],
         "service_tier": "flex",
     }
     assert caplog.text.count("'seed'") == 1
@@ -95,3 +96,49 @@ async def test_a_stream_that_does_not_complete_fails(server, last, retryable):
     with pytest.raises(DriverError) as caught:
         await server.stream([DELTA, last], api="responses")
     assert caught.value.retryable is retryable
+
+
+def streamed(*messages):
+    for message in messages:
+        yield {"type": "response.output_item.added", "item": {**message, "content": []}}
+        yield {**DELTA, "delta": message["content"][0]["text"]}
+        yield {"type": "response.output_item.done", "item": message}
+    yield {"type": "response.completed", "response": {"output": list(messages)}}
+
+
+async def test_commentary_is_reasoning_when_an_answer_follows_and_otherwise_text(server):
+    answer = {**SAID, "phase": "final_answer", "content": [{"type": "output_text", "text": "Yes"}]}
+    deltas, response = await server.stream([*streamed(SAID, answer)], api="responses")
+    assert (deltas, server.reasoning) == (["Yes"], ["Wait"])
+    assert (response.text, response.reasoning) == ("Yes", "Wait")
+    assert response == await server.ask({"output": [SAID, answer]}, api="responses")
+    deltas, response = await server.stream([*streamed(SAID)], api="responses")
+    assert (deltas, response.text, response.reasoning) == (["Wait"], "Wait", "")
+
+
+async def test_summaries_citations_and_logprobs_are_read(server):
+    thought = {**REASONING, "summary": [{"text": "First"}, {"text": "Then"}]}
+    link = {"type": "url_citation", "url": "https://a.example", "start_index": 0, "end_index": 3}
+    parts = [
+        {"type": "output_text", "text": "So: ", "logprobs": [{"token": "So: ", "logprob": -1}]},
+        {"type": "output_text", "text": "yes", "annotations": [link, {"type": "file_path"}]},
+    ]
+    request = RuntimeRequest("Hi", runtime_hints={"logprobs": True, "store": True})
+    reply = {"output": [thought, {"type": "message", "content": parts}]}
+    response = await server.ask(reply, request, hosted=True)
+    assert server.bodies[0]["include"] == ["message.output_text.logprobs"]
+    assert "logprobs" not in server.bodies[0]
+    assert (response.reasoning, response.logprobs) == ("First\n\nThen", [TokenLogprob("So: ", -1)])
+    assert response.citations == [Citation(url="https://a.example", start=4, end=7)]
+
+
+async def test_stored_reasoning_that_lacks_its_content_is_left_out_with_the_ids(server):
+    stored = {"openai/responses/127.0.0.1/m": [{**REASONING, "encrypted_content": None}, CALL]}
+    said = Message("assistant", tool_calls=[ToolCall("", "f", {"x": 1})], provider_data=stored)
+    body = await server.sent(RuntimeRequest("Hi", conversation_history=[said]), hosted=True)
+    assert body["input"][1:] == [{name: CALL[name] for name in CALL.keys() - {"id"}}]
+
+
+async def test_a_reply_without_output_is_a_failed_call(server):
+    with pytest.raises(DriverError, match="no content"):
+        await server.ask({"output": []}, api="responses")

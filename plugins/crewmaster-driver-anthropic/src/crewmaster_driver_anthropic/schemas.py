@@ -18,6 +18,13 @@ _UNDERSTOOD |= {"properties", "required", "additionalProperties"}
 _INEXPRESSIBLE = {"allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "uri", "uuid"}
 _FORMATS |= {"ipv4", "ipv6"}
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "null": (type(None),),
+}
 
 
 class _Strict(NamedTuple):
@@ -69,7 +76,7 @@ def _adapt(source: bytes, require_all: bool) -> _Strict | None:
                 node["required"] = list(fields)
             optional += len(fields.keys() - set(node.get("required", ())))
         unions += "anyOf" in node or isinstance(node.get("type"), list)
-        return _constraints_in_words(node)
+        return _enum_by_type(_constraints_in_words(node))
 
     schema = rewrite_schema(original, rule)
     return _Strict(schema, optional, unions) if expressible and _is_finite(schema) else None
@@ -100,6 +107,17 @@ def _constraints_in_words(node: Schema) -> Schema:
         kept.add("minItems")
     node = {key: value for key, value in node.items() if key not in ("discriminator", "$schema")}
     return move_to_description(node, [keyword for keyword in node if keyword not in kept])
+
+
+def _enum_by_type(node: Schema) -> Schema:
+    """Split an enum that stands beside a list of types, as a nullable one does, into a union."""
+    if "enum" not in node or not isinstance(node.get("type"), list):
+        return node
+    values, branches = node.pop("enum"), list[Schema]()
+    for name in node.pop("type"):
+        if fitting := [value for value in values if type(value) in _PYTHON_TYPES.get(name, ())]:
+            branches.append({"type": name} if name == "null" else {"type": name, "enum": fitting})
+    return {**node, "anyOf": branches}
 
 
 def _is_finite(schema: Schema) -> bool:

@@ -1,40 +1,59 @@
-"""One model call through the OpenAI SDK, which is imported when the first call is made."""
+"""One model call to OpenAI, Azure OpenAI or a compatible server."""
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 from crewmaster.errors import ConfigurationError
 from crewmaster.execution.runtime import RuntimeRequest, RuntimeResponse, RuntimeStreamChunk
-from crewmaster.plugins import PerLoop, remember_secret
+from crewmaster.plugins import remember_secret
 from crewmaster_driver_openai import chat, responses
-from crewmaster_driver_openai.failures import reading
+from crewmaster_driver_openai.chat_reply import ChatReply
+from crewmaster_driver_openai.responses_reply import ResponsesReply
 from crewmaster_driver_openai.schemas import Dialect
-from crewmaster_driver_openai.transport import connect, exchange
+from crewmaster_http import (
+    Client,
+    Exchange,
+    HttpClient,
+    OptionalParts,
+    Refusals,
+    SdkClient,
+    call_model,
+    endpoint_of,
+    execute_call,
+    request_headers,
+)
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 __all__ = ["OpenAIDriver"]
 
-logger = logging.getLogger("crewmaster")
-
 _OPENAI_URL = "https://api.openai.com/v1"
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+_PATHS = {"chat": "/chat/completions", "responses": "/responses"}
+_ADVICE = {
+    401: "Check the API key (OPENAI_API_KEY, or api_key=).",
+    404: "Check the model's name and base_url, which usually ends in /v1.",
+}
 
 
 class OpenAIDriver:
     """Calls Responses on OpenAI and Azure, and Chat Completions on any other server.
 
-    `hosted` says that OpenAI's own service answers at a URL that does not show it, such as a
-    gateway. `enforce_schemas=False` only asks for the schema in the prompt, for models that reject
-    structured output. A ready `client` is used as it is, and stays the caller's to close.
+    Args:
+        hosted: OpenAI's own service answers at a URL that does not show it, such as a gateway.
+        enforce_schemas: False only asks for the schema in the prompt.
+        learn_from_refusals: False fails a call that a model refuses for an optional part, such
+            as `temperature`, where it would be sent again without that part.
+        client: A ready client of the SDK, used as it is. It stays the caller's to close.
     """
+
+    supports_logprobs = True
 
     def __init__(
         self,
@@ -46,61 +65,50 @@ class OpenAIDriver:
         headers: Mapping[str, str] | None = None,
         hosted: bool | None = None,
         enforce_schemas: bool = True,
+        learn_from_refusals: bool = True,
         client: AsyncOpenAI | None = None,
     ) -> None:
         if api not in (None, "chat", "responses"):
             raise ConfigurationError(f"The openai driver's api is 'chat' or 'responses': {api!r}.")
         if client is not None:
-            _check_client(client, base_url or api_key or headers)
+            self._client = _through_sdk(client, base_url or api_key or headers)
             base_url = str(client.base_url)
         url = base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL
-        self._host, self.endpoint = _locate(url)
+        self.endpoint = endpoint_of(
+            url, "base_url (or OPENAI_BASE_URL)", "http://localhost:8080/v1"
+        )
+        self._host = urlsplit(url).hostname or ""
         official = f".{self._host}".endswith((".api.openai.com", *_AZURE_HOSTS))
         hosted = official if hosted is None else hosted
-        key = "" if client else _find_key(api_key, self._host, required=official)
+        if client is None:
+            key = _find_key(api_key, self._host, required=official)
+            self._client = HttpClient(url, _headers(key, headers), advice=_ADVICE)
 
         self.model = model
         self.api = api or ("responses" if hosted else "chat")
         self._dialect = Dialect(hosted, enforce_schemas)
-        self._client = client
-        self._pool = PerLoop(
-            lambda: connect(url, key, headers),
-            lambda made: made.close(),
-            imports=["openai", "aiohttp"],
-        )
-        self._dropped: set[str] = set()
+        self._refusals = Refusals(self.endpoint + _PATHS[self.api], learn=learn_from_refusals)
 
     def __repr__(self) -> str:
         return f"OpenAIDriver({self.model!r}, base_url={self.endpoint!r}, api={self.api!r})"
 
     async def execute(self, request: RuntimeRequest) -> RuntimeResponse:
-        body, reply = self._prepare(request, stream=False)
-        client = self._client or await self._pool.get()
-        with reading(self.endpoint):
-            async with aclosing(exchange(client, reply.path, body, self.endpoint)) as batches:
-                async for events in batches:
-                    for event in events:
-                        reply.read(event)
-            return reply.response()
+        parts = self._refusals.for_call(self._model_for(request))
+        prepare = partial(self._prepare, request, parts, stream=False)
+        return await execute_call(self._client, request, parts, prepare)
 
-    async def astream(self, request: RuntimeRequest) -> AsyncGenerator[RuntimeStreamChunk, None]:
-        body, reply = self._prepare(request, stream=True)
-        client = self._client or await self._pool.get()
-        with reading(self.endpoint):
-            async with aclosing(exchange(client, reply.path, body, self.endpoint)) as batches:
-                async for events in batches:
-                    for event in events:
-                        if text := reply.read(event):
-                            yield RuntimeStreamChunk(kind="text_delta", content=text)
-            response = reply.response()
-        yield RuntimeStreamChunk(kind="final", output=response)
+    def astream(self, request: RuntimeRequest) -> AsyncGenerator[RuntimeStreamChunk, None]:
+        parts = self._refusals.for_call(self._model_for(request))
+        prepare = partial(self._prepare, request, parts, stream=True)
+        return call_model(self._client, request, parts, prepare)
 
     async def aclose(self) -> None:
-        await self._pool.aclose()
+        await self._client.aclose()
 
-    def _prepare(
-        self, request: RuntimeRequest, *, stream: bool
-    ) -> tuple[dict[str, Any], chat.Reply | responses.Reply]:
+    def _model_for(self, request: RuntimeRequest) -> object:
+        return request.runtime_hints.get("model") or self.model
+
+    def _prepare(self, request: RuntimeRequest, parts: OptionalParts, *, stream: bool) -> Exchange:
         hints = {name: value for name, value in request.runtime_hints.items() if value is not None}
         if not hints.setdefault("model", self.model):
             raise ConfigurationError("The openai driver needs a model: write 'openai:MODEL'.")
@@ -109,18 +117,16 @@ class OpenAIDriver:
             hints.pop("parallel_tool_calls", None)
         # Reasoning is of use only to the model that wrote it; a fallback could reject it.
         origin = f"openai/{self.api}/{self._host}/{hints['model']}"
+        path, dialect = _PATHS[self.api], self._dialect
         if self.api == "chat":
-            body = chat.request_body(request, hints, self._dialect, origin, stream=stream)
-            return body, chat.Reply(origin, self.endpoint)
-        for name in ("seed", "stop"):
-            if hints.pop(name, None) is not None and name not in self._dropped:
-                self._dropped.add(name)
-                logger.warning("The Responses API has no '%s', so that hint is not sent.", name)
-        body = responses.request_body(request, hints, self._dialect, origin, stream=stream)
-        return body, responses.Reply(origin, self.endpoint)
+            body = chat.request_body(request, hints, dialect, parts, origin, stream=stream)
+            reply = ChatReply(origin, self.endpoint)
+            return Exchange(path, body, reply, reply.take_failed_call)
+        body = responses.request_body(request, hints, dialect, parts, origin, stream=stream)
+        return Exchange(path, body, ResponsesReply(origin, self.endpoint))
 
 
-def _check_client(client: object, other_settings: object) -> None:
+def _through_sdk(client: object, other_settings: object) -> Client:
     from openai import AsyncOpenAI
 
     if not isinstance(client, AsyncOpenAI):
@@ -131,20 +137,16 @@ def _check_client(client: object, other_settings: object) -> None:
     if other_settings:
         raise ConfigurationError("With client=, set base_url, api_key and headers on that client.")
     remember_secret(client.api_key)
+    return SdkClient(client, advice=_ADVICE, options={"security": {"bearer_auth": True}})
 
 
-def _locate(url: str) -> tuple[str, str]:
-    """The URL's host, and the URL without credentials."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            address = parts.netloc.rpartition("@")[2]
-            return parts.hostname, f"{parts.scheme}://{address}{parts.path.rstrip('/')}"
-    except ValueError:
-        pass
-    raise ConfigurationError(
-        f"base_url (or OPENAI_BASE_URL) must look like http://localhost:8080/v1, not {url!r}."
-    )
+def _headers(key: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    defaults = {
+        "Authorization": f"Bearer {key or 'none'}",  # some servers want one, whatever it says
+        "OpenAI-Organization": os.environ.get("OPENAI_ORG_ID"),
+        "OpenAI-Project": os.environ.get("OPENAI_PROJECT_ID"),
+    }
+    return request_headers(defaults, "OPENAI_CUSTOM_HEADERS", given)
 
 
 def _find_key(given: str | None, host: str, *, required: bool) -> str:

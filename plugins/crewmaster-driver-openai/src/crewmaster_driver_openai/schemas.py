@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 from crewmaster.execution.runtime import RuntimeRequest
 from crewmaster.execution.schemas import move_to_description, rewrite_schema, schema_instruction
 from crewmaster.tools.models import ToolSchema
+from crewmaster_http import OptionalParts, merge_root_branches
 
 __all__ = ["Dialect"]
 
@@ -25,6 +26,7 @@ _KEPT = {
 }
 _STRUCTURAL = {"allOf", "not", "if", "patternProperties", "prefixItems", "dependentSchemas"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_NO_STRICT_LITERAL = re.compile(r'["\n\r]')
 _EXOTIC_PATTERN = re.compile(r"\(\?[^:]|\\[pPAZzbB1-9]")
 
 
@@ -35,20 +37,24 @@ class Dialect:
     hosted: bool
     enforce: bool
 
-    def output(self, request: RuntimeRequest) -> tuple[Schema | None, str]:
-        """The format for the server to enforce, and the words for the prompt."""
+    def output(self, request: RuntimeRequest, parts: OptionalParts) -> tuple[Schema | None, str]:
+        """Return the format for the server to enforce, and the words for the prompt."""
         if (schema := request.json_schema) is None:
             return None, ""
-        output_format, instruction = _output(to_json(schema), self.hosted)
+        loose, strict, instruction = _output(to_json(schema), self.hosted)
         # A compatible server's grammar would suppress tool calls.
-        if not self.enforce or (request.tools and not self.hosted):
+        wanted = self.enforce and (self.hosted or not request.tools)
+        if not (wanted and parts.keep("response_format", schema)):
             return None, instruction
+        output_format = strict if strict and parts.keep("strict", schema) else loose
         return output_format, "" if self.hosted else instruction
 
-    def function(self, tool: ToolSchema) -> Schema:
-        parameters, strict = _parameters(to_json(tool.input_schema), self.hosted, self.enforce)
-        function = {"name": tool.name, "description": tool.description, "parameters": parameters}
-        return {**function, "strict": True} if strict else function
+    def function(self, tool: ToolSchema, parts: OptionalParts) -> Schema:
+        loose, strict = _parameters(to_json(tool.input_schema), self.hosted, self.enforce)
+        function = {"name": tool.name, "description": tool.description, "parameters": loose}
+        if strict and parts.keep("strict", strict):
+            return {**function, "parameters": strict, "strict": True}
+        return function
 
 
 class _NotStrict(Exception):
@@ -56,23 +62,29 @@ class _NotStrict(Exception):
 
 
 @lru_cache(maxsize=1024)
-def _output(source: bytes, hosted: bool) -> tuple[Schema, str]:
+def _output(source: bytes, hosted: bool) -> tuple[Schema, Schema | None, str]:
+    """Return the output format, its strict form if it has one, and the schema in words."""
     schema = from_json(source)
     name = re.sub(r"[^A-Za-z0-9_-]", "_", str(schema.get("title") or "Answer"))[:64]
     accepted = rewrite_schema(schema, _for_openai if hosted else _for_grammar)
     strict = _strict(accepted, keep_optional=False)
-    output_format = {"name": name, "schema": strict or accepted, "strict": strict is not None}
-    return output_format, schema_instruction(schema)
+    return (
+        {"name": name, "schema": accepted, "strict": False},
+        strict and {"name": name, "schema": strict, "strict": True},
+        schema_instruction(schema),
+    )
 
 
 @lru_cache(maxsize=4096)
-def _parameters(source: bytes, hosted: bool, enforce: bool) -> tuple[Schema, bool]:
-    schema = {"type": "object", "properties": {}, **(given := from_json(source))}
+def _parameters(source: bytes, hosted: bool, enforce: bool) -> tuple[Schema, Schema | None]:
+    """Return a tool's parameters, and their strict form if they have one."""
+    given = merge_root_branches(from_json(source))
+    schema = {"type": "object", "properties": {}, **given}
     if not hosted:
-        return rewrite_schema(schema, _for_grammar), False
+        return rewrite_schema(schema, _for_grammar), None
     accepted = rewrite_schema(schema, _for_openai)
-    strict = _strict(accepted, keep_optional=True) if enforce and "properties" in given else None
-    return strict or accepted, strict is not None
+    wanted = enforce and "properties" in given
+    return accepted, _strict(accepted, keep_optional=True) if wanted else None
 
 
 def _for_openai(node: Schema) -> Schema:
@@ -114,6 +126,9 @@ def _close(node: Schema, *, nodes: list[Schema], keep_optional: bool) -> Schema:
     if "oneOf" in node and "anyOf" not in node:
         node["anyOf"] = node.pop("oneOf")
     if node.keys() & _STRUCTURAL or not node.keys() & {"type", "anyOf", "$ref"}:
+        raise _NotStrict
+    literals = [*node.get("enum", ()), node.get("const"), *node.get("properties", ())]
+    if any(isinstance(each, str) and _NO_STRICT_LITERAL.search(each) for each in literals):
         raise _NotStrict
     types = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
     if "array" in types and not isinstance(node.get("items"), dict):
