@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from openai.types.chat import CompletionCreateParams
 from openai.types.responses import ResponseCreateParams
+from provider_rules import subschemas
 from pydantic import BaseModel, Field, create_model
 from pydantic_core import to_jsonable_python
 from typing_extensions import NotRequired, Required, get_type_hints, is_typeddict  # noqa: UP035
@@ -104,13 +105,6 @@ def fits(value, kind):
     if origin is not None and issubclass(origin, Iterable):
         return isinstance(value, list) and all(fits(each, args[0]) for each in value)
     return isinstance(value, origin or ((int, float) if kind is float else kind))
-
-
-def subschemas(schema):
-    yield schema
-    inner = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
-    for each in (*inner, *schema.get("anyOf", ()), *filter(None, [schema.get("items")])):
-        yield from subschemas(each)
 
 
 def depth(node, root, limit=40):
