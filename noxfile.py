@@ -56,7 +56,7 @@ def install_everything(session: nox.Session, *more: str) -> None:
 @nox.session
 def demo(session: nox.Session) -> None:
     """Run the brand pipeline on a small local model."""
-    wanted = ("cli", "blocks-disk", "projectors", "journal-sql", "driver-local", "tables")
+    wanted = ("cli", "blocks-disk", "projectors", "journal-sql", "driver-local", "tables", "http")
     install(session, [ROOT, *(ROOT / "plugins" / f"crewmaster-{name}" for name in wanted)])
     session.chdir(ROOT / "docs" / "examples" / "brand")
     session.run("crewmaster", "run", "--input", "brief=brief.yaml", *session.posargs)

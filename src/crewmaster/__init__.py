@@ -40,6 +40,7 @@ from crewmaster.errors import (
     RunPaused,
     RunTimeoutError,
     ToolError,
+    TooManyFailuresError,
     TurnError,
 )
 
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from crewmaster.facade.delegation import as_tool
     from crewmaster.facade.events import AgentEvent, AgentResult
     from crewmaster.facade.state import State
+    from crewmaster.operations.items import Item, ItemError
     from crewmaster.operations.operation import All, Operation
     from crewmaster.operations.plans import ExecutionPlan, resolve_plan
     from crewmaster.plugins.hooks import hookimpl
@@ -108,6 +110,8 @@ __all__ = [
     "InputRejectedError",
     "Interrupt",
     "InvalidAnswerError",
+    "Item",
+    "ItemError",
     "JournalError",
     "LimitExceededError",
     "Message",
@@ -139,6 +143,7 @@ __all__ = [
     "RuntimeStreamChunk",
     "State",
     "TokenUsage",
+    "TooManyFailuresError",
     "ToolCall",
     "ToolContext",
     "ToolError",
@@ -179,6 +184,7 @@ if not TYPE_CHECKING:
             "facade.delegation": "as_tool",
             "facade.events": "AgentEvent AgentResult",
             "facade.state": "State",
+            "operations.items": "Item ItemError",
             "operations.operation": "All Operation",
             "operations.plans": "ExecutionPlan resolve_plan",
             "plugins.hooks": "hookimpl",

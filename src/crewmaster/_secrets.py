@@ -2,17 +2,21 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-_SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.I)
+_SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|token|secret|authorization)$|pass(wor)?d$", re.I)
 _CREDENTIAL = re.compile(r"(^|[_-])(api[_-]?key|secret|password|authorization)$", re.I)
+_HEADERS = re.compile(r"(^|[_-])headers$", re.I)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^\s/]*(?=@)")
 _URL_PARAMETER = re.compile(
     r"([?&][\w-]*(?:key|token|secret|password|signature|sig)=)[^&\s]+", re.I
 )
 _SHORTEST = 8  # masking "test" or "1" would garble messages and hide nothing
 _known: set[str] = set()
+_headers: set[str] = set()
+"""Masked in messages. They may be as plain as "application/json", so data may hold them."""
 
 
 @lru_cache(maxsize=1024)
@@ -26,23 +30,38 @@ def remember_secret(value: object) -> None:
         _known.add(value)
 
 
+def remember_options(options: Mapping[str, Any]) -> None:
+    """Have `redact` mask the secrets among a plugin's options or a call's hints.
+
+    Any header may carry a credential, so every header's value counts.
+    """
+    for name, value in options.items():
+        if _HEADERS.search(name) and isinstance(value, Mapping):
+            _headers.update(v for v in value.values() if isinstance(v, str) and len(v) >= _SHORTEST)
+        elif is_secret_name(name):
+            remember_secret(value)
+
+
 def redact(text: str) -> str:
     """Mask remembered secrets, secret-looking environment values and credentials in URLs."""
-    for secret in sorted(secrets_now(), key=len, reverse=True):
+    for secret in sorted(secrets_now() | _headers, key=len, reverse=True):
         text = text.replace(secret, "***")
     return _URL_PARAMETER.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", text))
 
 
 def redact_data(data: Any) -> Any:
-    """`redact` for every text in JSON data. One under a name like ``api_key`` is masked whole."""
+    """`redact` for every text in JSON data. A header, or an ``api_key``, is masked whole."""
     if isinstance(data, dict):
-        return {
-            key: "***" if isinstance(item, str) and _CREDENTIAL.search(key) else redact_data(item)
-            for key, item in data.items()
-        }
+        return {key: _masked(key, item) for key, item in data.items()}
     if isinstance(data, list):
         return [*map(redact_data, data)]
     return redact(data) if isinstance(data, str) else data
+
+
+def _masked(name: str, value: Any) -> Any:
+    if _HEADERS.search(name) and isinstance(value, dict):
+        return dict.fromkeys(value, "***")
+    return "***" if isinstance(value, str) and _CREDENTIAL.search(name) else redact_data(value)
 
 
 def secrets_now() -> set[str]:

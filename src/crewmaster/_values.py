@@ -2,9 +2,9 @@
 
 import dataclasses
 import hashlib
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, cast, get_type_hints
 
@@ -15,7 +15,9 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 FOR_READERS = {"for_readers": True}
 """Serialisation context of text for a model or a person: attachments leave their bytes out."""
 
-_ADDRESS = re.compile(r" at 0x\w+")
+FOR_RECORDS = {"for_records": True}
+"""Serialisation context of a result that a record only shows: long raw bytes are left out."""
+
 _FIXED_SCHEMAS = {
     "model",
     "model-fields",
@@ -84,12 +86,49 @@ def load(data: Any, annotation: Any) -> Any:
     return adapter(annotation).validate_json(to_json(data), by_alias=False, by_name=True)
 
 
-def is_same(restored: Any, value: Any) -> bool:
-    """Whether a value came through JSON unharmed. NaN and private attributes spoil `==`."""
-    if restored == value:
-        return True
-    shown = [_ADDRESS.sub("", repr(each)) for each in (restored, value)]
-    return shown[0] == shown[1] and "*" * 10 not in shown[0]
+def runs_code(annotation: Any) -> bool:
+    """Whether validating this type calls a function, so that it may change or add values."""
+    return _inspect(annotation)[0]
+
+
+def classes_in(annotation: Any) -> list[type]:
+    """Return the models, dataclasses, enums and decimals that a type is made of."""
+    return _inspect(annotation)[1]
+
+
+def has_decimals(annotation: Any) -> bool:
+    return Decimal in _inspect(annotation)[1]
+
+
+def _inspect(annotation: Any) -> tuple[bool, list[type]]:
+    try:
+        return _inspect_schema(adapter(annotation))
+    except Exception:  # a resource, or another type with no schema
+        return False, []
+
+
+@lru_cache(maxsize=4096)
+def _inspect_schema(schema: TypeAdapter[Any]) -> tuple[bool, list[type]]:
+    nodes = list(_schema_nodes(schema.core_schema))
+    has_code = any(
+        node["type"].startswith("function")
+        or node.get("post_init")
+        or node.get("custom_init")
+        or node.get("default_factory") not in (None, list, dict, set, tuple)
+        for node in nodes
+    )
+    classes = [Decimal if node["type"] == "decimal" else node.get("cls") for node in nodes]
+    return has_code, [each for each in classes if isinstance(each, type)]
+
+
+def _schema_nodes(schema: Any) -> Iterator[dict[str, Any]]:
+    pending = [schema]
+    for node in pending:
+        if isinstance(node, dict) and isinstance(node.get("type"), str):
+            yield node
+            pending += [part for key, part in node.items() if key not in ("metadata", "default")]
+        elif isinstance(node, dict | list | tuple):
+            pending += node.values() if isinstance(node, dict) else node
 
 
 def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
@@ -98,7 +137,7 @@ def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
         return well_formed(value) if type(value) is str else value
     if is_record(value):
         try:
-            data = dump(value, Any, round_trip=False, context=context, fallback=str)
+            data = dump(value, Any, round_trip=False, context=context, fallback=_last_resort)
             to_json(data)
         except (PydanticSerializationError, UnicodeError):  # bytes or text that are not UTF-8
             return plain(adapter(Any).dump_python(value, context=context, fallback=str), context)
@@ -110,8 +149,22 @@ def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
     if isinstance(value, set | frozenset):
         return sorted((plain(item, context) for item in value), key=to_json)
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return to_jsonable_python(value, fallback=str)
+        return _bytes_as_text(value, context)
+    return to_jsonable_python(value, fallback=_last_resort)
+
+
+def _bytes_as_text(data: bytes, context: Mapping[str, Any] | None) -> str:
+    if context == FOR_RECORDS and len(data) > 1024:
+        return f"<{len(data):,} bytes>"
+    return data.decode(errors="backslashreplace")
+
+
+def _last_resort(value: Any) -> Any:
+    """Return arrays and data frames whole: their `str` leaves the middle out."""
+    for method in ("tolist", "to_dict"):
+        if not isinstance(value, type) and callable(getattr(value, method, None)):
+            return plain(getattr(value, method)())
+    return str(value)
 
 
 def readable(value: Any, indent: int | None = 2) -> str:
@@ -141,20 +194,17 @@ def _has_fixed_order(value: Any) -> bool:
 
 @lru_cache(maxsize=4096)
 def _is_fixed_model(kind: type) -> bool:
-    pending: list[Any] = [kind.__pydantic_core_schema__ if issubclass(kind, BaseModel) else None]
-    for node in pending:
-        if isinstance(node, dict) and isinstance(node.get("type"), str):
-            extra = node.get("config", {}).get("extra_fields_behavior")
-            if node["type"] not in _FIXED_SCHEMAS or "serialization" in node or extra == "allow":
-                return False
-            pending += [part for key, part in node.items() if key not in ("metadata", "default")]
-        elif isinstance(node, dict | list | tuple):
-            pending += node.values() if isinstance(node, dict) else node
-    return isinstance(pending[0], dict)
+    schema = kind.__pydantic_core_schema__ if issubclass(kind, BaseModel) else None
+    return isinstance(schema, dict) and all(
+        node["type"] in _FIXED_SCHEMAS
+        and "serialization" not in node
+        and node.get("config", {}).get("extra_fields_behavior") != "allow"
+        for node in _schema_nodes(schema)
+    )
 
 
 def _sort_sets(original: Any, data: Any) -> None:
-    """Order the lists in `data` that came from sets: hashes differ between processes."""
+    """RunRequest the lists in `data` that came from sets: hashes differ between processes."""
     if isinstance(data, list):
         if isinstance(original, set | frozenset):
             data.sort(key=to_json)

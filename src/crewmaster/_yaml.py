@@ -10,6 +10,7 @@ import yaml
 from crewmaster.errors import ConfigurationError
 
 MAX_EXPANDED_NODES = 200_000
+MAX_EXPANDED_CHARS = 16 * 2**20
 _TAG = "tag:yaml.org,2002:"
 _SCALARS = {
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -86,7 +87,7 @@ class YamlDocument:
             self._root = loader.get_single_node()
             self.data = None
             if self._root is not None:
-                self._inspect(self._root, len(text) + MAX_EXPANDED_NODES)
+                self._inspect(self._root, len(text))
                 self.data = loader.construct_document(self._root)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
@@ -113,8 +114,9 @@ class YamlDocument:
                 line = node.start_mark.line
         return self._first_line + line
 
-    def _inspect(self, root: yaml.Node, allowance: int) -> None:
-        pending = [root]
+    def _inspect(self, root: yaml.Node, size: int) -> None:
+        """Refuse repeated keys, and aliases that expand far past the `size` of the text."""
+        pending, allowance, chars = [root], size + MAX_EXPANDED_NODES, size + MAX_EXPANDED_CHARS
         while pending:
             node = pending.pop()
             if isinstance(node, yaml.MappingNode):
@@ -124,8 +126,11 @@ class YamlDocument:
             elif isinstance(node, yaml.SequenceNode):
                 pending.extend(node.value)
                 allowance -= len(node.value)
-            if allowance < 0:
-                reason = f"YAML aliases expand past the limit of {MAX_EXPANDED_NODES:,} values."
+            else:
+                chars -= len(node.value)
+            if allowance < 0 or chars < 0:
+                limit = f"{MAX_EXPANDED_NODES:,} values" if allowance < 0 else "16 MiB of text"
+                reason = f"YAML aliases expand past the limit of {limit}."
                 raise TextError(reason, self.file, self._first_line + node.start_mark.line)
 
     def _refuse_repeated_keys(self, node: yaml.MappingNode) -> None:

@@ -43,6 +43,7 @@ __all__ = [
     "RunLockedError",
     "RunPaused",
     "RunTimeoutError",
+    "TooManyFailuresError",
     "ToolError",
     "TurnError",
 ]
@@ -274,6 +275,12 @@ class OperationSkippedError(ExecutionError):
     """The operation that was asked for was skipped, so there is no result to return."""
 
     code = "operation_skipped"
+
+
+class TooManyFailuresError(ExecutionError):
+    """More items of a `for_each` have failed than its `max_failures` allows."""
+
+    code = "too_many_failures"
 
 
 class BudgetExceededError(ExecutionError):

@@ -10,7 +10,6 @@ from crewmaster import (
     CollaborationResult,
     DriverError,
     ExecutionConfig,
-    ExecutionError,
     Operation,
     RunChangedError,
     ToolContext,
@@ -235,13 +234,15 @@ async def test_inner_runs_that_differ_only_in_cfg_keep_their_own_answers(durable
     assert (await execute(work, config=settings), len(driver.requests)) == ({"x": "x", "y": "y"}, 2)
 
 
-async def test_a_result_that_would_read_back_as_something_else_is_refused(durable):
+async def test_a_result_of_a_subclass_comes_back_as_that_subclass(durable, run_id):
     class Longer(Draft):
         more: str
 
     work = Operation("f", Draft, function=lambda: Longer(text="a", more="b"))
-    with pytest.raises(ExecutionError, match="Declare its exact type"):
-        await execute(work, config=durable(None))
+    for _ in range(2):
+        assert await execute(work, config=durable(None, run_id=run_id)) == Longer(
+            text="a", more="b"
+        )
 
 
 async def test_a_reply_whose_tools_ran_is_never_withdrawn(durable, run_id):

@@ -9,7 +9,7 @@ import pytest
 
 import crewmaster
 from crewmaster import Attachment, Message, RuntimeResponse, State, TokenUsage
-from crewmaster.execution.stable_schemas import schema_digest
+from crewmaster._stable_schemas import schema_digest
 
 RELEASED = {
     Message: "cc13218669efcf69d3d6c92212764499",
@@ -32,7 +32,7 @@ def test_a_new_docstring_and_a_new_field_change_no_digest(tmp_path):
     file.write_text(file.read_text(encoding="utf-8").replace(opening, edited), encoding="utf-8")
     program = (
         "from crewmaster import Message\n"
-        "from crewmaster.execution.stable_schemas import schema_digest\n"
+        "from crewmaster._stable_schemas import schema_digest\n"
         "print(Message.__doc__, 'mood' in Message.model_fields, schema_digest(Message))"
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)

@@ -7,19 +7,26 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StringConstraints
 
+from crewmaster._compiler.sources import DEFAULT_CONFIG
 from crewmaster._definition import Definition
 from crewmaster._names import did_you_mean
 from crewmaster._values import readable
 from crewmaster.agents.agent import AgentConfig
 from crewmaster.agents.context.store import ContextStore
-from crewmaster.conversation.exchange import Typing, chunks_then_outcome, exchange_order
+from crewmaster.conversation.exchange import (
+    MessageTracker,
+    chunks_then_outcome,
+    exchange_operation,
+    exchange_request,
+)
 from crewmaster.errors import ConfigurationError, InvalidAnswerError, RunPaused
 from crewmaster.execution.config import ExecutionConfig
-from crewmaster.operations.sources import DEFAULT_CONFIG
-from crewmaster.runner.lifecycle import Order, load_services, new_run_id
-from crewmaster.runner.prompt import Exchange
+from crewmaster.execution.journal import Journal
+from crewmaster.runner.effects.functions import current_caller
+from crewmaster.runner.request import RunRequest, load_services
 from crewmaster.runner.results import output_of
-from crewmaster.runner.site import current_caller
+from crewmaster.runner.state.claim import new_run_id
+from crewmaster.runner.turn.prompt import Exchange
 
 __all__ = ["ChannelAgentMessage", "ChannelDelta", "Silent", "channel_dispatch"]
 
@@ -72,18 +79,19 @@ async def channel_dispatch(
     members = _members(agent_order, agents)
     config = config or DEFAULT_CONFIG
     run_id = config.run_id or new_run_id()
-    configs = await _one_run_each(config, run_id, len(members))
+    services = await load_services(config.overlaid({"engine": None}))
+    configs = await _one_run_each(config, services.journal, run_id, len(members))
     posts = [{"from": "the person", "message": message}]
 
-    def order_of(position: int) -> Order:
+    def request_of(position: int) -> RunRequest:
         name, agent = members[position]
         mention = re.compile(rf"(?<![\w@])@{re.escape(name)}(?![\w-])", re.IGNORECASE)
         seen = {"you": name, "members": [name for name, _ in members], "channel": posts}
         seen = seen if shared_context is None else {"shared_context": shared_context, **seen}
-        return exchange_order(
-            agent,
+        is_called = any(mention.search(post["message"]) for post in posts)
+        return exchange_request(
+            exchange_operation(agent, Reply if is_called else Choice),
             Exchange(message=readable(seen)),
-            Reply if any(mention.search(post["message"]) for post in posts) else Choice,
             context=context_store,
             runtime=runtime,
             blocks=block_store,
@@ -93,19 +101,19 @@ async def channel_dispatch(
 
     if current_caller() is None:  # so that a mistake in the last agent costs no call
         for position in range(1, len(members)):
-            await order_of(position).compiled(None)
+            await request_of(position).under(services.middleware).compiled(None)
     for position, (name, _) in enumerate(members):
-        typing = Typing()
-        async with aclosing(chunks_then_outcome(order_of(position), stream=stream)) as events:
+        tracker = MessageTracker()
+        async with aclosing(chunks_then_outcome(request_of(position), stream=stream)) as events:
             async for event in events:
                 if isinstance(event, tuple) and event[0].status == "paused":
                     raise RunPaused(run_id, event[0].interrupts)
                 if isinstance(event, tuple):
                     reply = output_of(event[0], event[1].root)
-                elif getattr(event.output, "speak", True) and (more := typing.follow(event)):
+                elif getattr(event.output, "speak", True) and (more := tracker.follow(event)):
                     yield ChannelDelta(name, more[0], restart=more[1])
         text = reply.message if getattr(reply, "speak", True) and reply.message.strip() else ""
-        if stream and (more := typing.catch_up(text)):
+        if stream and (more := tracker.catch_up(text)):
             yield ChannelDelta(name, more[0], restart=more[1])
         posts += [{"from": name, "message": text}] if text else []
         yield ChannelAgentMessage(name, text) if text else Silent(name)
@@ -123,11 +131,12 @@ def _members(
     return [(each, known[each]) if isinstance(each, str) else (each.name, each) for each in order]
 
 
-async def _one_run_each(config: ExecutionConfig, run_id: str, count: int) -> list[ExecutionConfig]:
+async def _one_run_each(
+    config: ExecutionConfig, journal: Journal | None, run_id: str, count: int
+) -> list[ExecutionConfig]:
     """Each agent's turn is a run of its own, which gets the answers that it asked for."""
-    if config.journal is None or current_caller():
+    if journal is None or current_caller():
         return [config] * count
-    journal, *_ = await load_services(config.model_copy(update={"engine": None}))
     left, configs = dict(config.answers), []
     for own_id in (f"{run_id}.{position}" for position in range(count)):
         answers = {key: left.pop(key) for key in [*left] if await journal.records(own_id, key)}

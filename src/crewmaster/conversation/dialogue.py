@@ -12,15 +12,16 @@ from crewmaster.agents.agent import AgentConfig
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.conversation.exchange import (
     History,
-    Typing,
+    MessageTracker,
     chunks_then_outcome,
-    exchange_order,
+    exchange_operation,
+    exchange_request,
     read_history,
 )
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.runtime import Attachment, Message, Payload, TokenUsage
-from crewmaster.runner.prompt import Exchange
 from crewmaster.runner.results import output_of
+from crewmaster.runner.turn.prompt import Exchange
 
 __all__ = [
     "AgentOutputClarification",
@@ -110,25 +111,24 @@ async def dialogue(
     said = Exchange(
         history=tuple(read_history(history)), message=human_message, attachments=tuple(attachments)
     )
-    order = exchange_order(
-        agent,
+    request = exchange_request(
+        exchange_operation(agent, Reply if output_type is None else _reply_with(output_type)),
         said,
-        Reply if output_type is None else _reply_with(output_type),
         context=context_store,
         runtime=runtime,
         blocks=block_store,
         tools=tool_registry,
         config=config,
     )
-    typing = Typing()
-    async with aclosing(chunks_then_outcome(order, stream=stream)) as events:
+    tracker = MessageTracker()
+    async with aclosing(chunks_then_outcome(request, stream=stream)) as events:
         async for event in events:
             if isinstance(event, tuple):
                 result, plan = event
-            elif more := typing.follow(event):
+            elif more := tracker.follow(event):
                 yield DialogueDelta(more[0], restart=more[1])
     reply = output_of(result, plan.root)
-    if stream and (more := typing.catch_up(reply.message)):
+    if stream and (more := tracker.catch_up(reply.message)):
         yield DialogueDelta(more[0], restart=more[1])
     if reply.action == "ask":
         schema = (

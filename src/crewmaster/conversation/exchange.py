@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,58 +13,50 @@ from crewmaster.agents.agent import AgentConfig
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.errors import ConfigurationError
 from crewmaster.execution.config import ExecutionConfig
+from crewmaster.execution.paths import RESERVED
 from crewmaster.execution.runtime import Message, RuntimeStreamChunk
 from crewmaster.operations.operation import Operation
-from crewmaster.operations.plans import ExecutionPlan
-from crewmaster.runner.api import carry_out, order_for
-from crewmaster.runner.lifecycle import Order
-from crewmaster.runner.prompt import Exchange
-from crewmaster.runner.results import RunResult
-from crewmaster.runner.stream import Channel
+from crewmaster.runner.api import start_or_join
+from crewmaster.runner.lifecycle import Outcome
+from crewmaster.runner.request import RunRequest, build_request
+from crewmaster.runner.state.stream import listen
+from crewmaster.runner.turn.prompt import Exchange
 from crewmaster.tools.validation import pydantic_errors
 
 History = Sequence[Message | dict[str, Any]] | str | bytes | None
-Outcome = tuple[RunResult[Any], ExecutionPlan[Any]]
 
 
-def exchange_order(
-    agent: AgentConfig,
+def exchange_operation(agent: AgentConfig, produces: Any, **options: Any) -> Operation[Any]:
+    name = RESERVED.sub("_", agent.name)
+    return Operation(name, produces, "communication", agent=agent, consumes=[Exchange], **options)
+
+
+def exchange_request(
+    operation: Operation[Any],
     exchange: Exchange | None,
-    produces: Any,
     *,
     context: ContextStore | None,
     runtime: Any = None,
     blocks: Any = None,
     tools: Any,
     config: ExecutionConfig | None,
-    **options: Any,
-) -> Order:
-    """A conversation runs in this process: no worker could import it by name."""
-    name = "".join("_" if character in "/#@~[]" else character for character in agent.name)
-    operation = Operation(
-        name, produces, "communication", agent=agent, consumes=[Exchange], **options
-    )
+) -> RunRequest:
+    """Build the request for one turn. It runs in this process: no worker could import it."""
     if config and (config.engine or config.operations):
-        config = config.model_copy(update={"engine": None, "operations": {}})
-    order = order_for(operation, context, runtime, blocks, tools, exchange, config)
-    return replace(order, sources=replace(order.sources, is_part=True))
+        config = config.overlaid({"engine": None, "operations": {}})
+    request = build_request(operation, context, runtime, blocks, tools, exchange, config)
+    return replace(request, sources=replace(request.sources, is_part=True))
 
 
 async def chunks_then_outcome(
-    order: Order, *, stream: bool
+    request: RunRequest, *, stream: bool
 ) -> AsyncGenerator[RuntimeStreamChunk | Outcome, None]:
     if not stream:
-        yield await carry_out(order)
+        yield await start_or_join(request)
         return
-    channel, outcomes = Channel(detail=True), []
-
-    async def produce() -> None:
-        outcomes.append(await carry_out(replace(order, channels=[channel])))
-
-    async with aclosing(channel.relay(produce)) as chunks:
-        async for chunk in chunks:
-            yield chunk
-    yield outcomes[0]
+    async with aclosing(listen(partial(start_or_join, request), detail=True)) as events:
+        async for event in events:
+            yield event
 
 
 def read_history(history: History) -> list[Message]:
@@ -78,7 +71,7 @@ def read_history(history: History) -> list[Message]:
         raise ConfigurationError(f"The history is not a list of messages: {reasons}.") from None
 
 
-class Typing:
+class MessageTracker:
     """Follows the `message` field of a reply as it is being written."""
 
     def __init__(self) -> None:

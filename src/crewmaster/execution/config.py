@@ -3,9 +3,18 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    SerializeAsAny,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from crewmaster._definition import Definition, Many
 from crewmaster.execution.config_file import ConfigFile
@@ -18,6 +27,7 @@ __all__ = [
     "ExecutionConfig",
     "OperationSettings",
     "Price",
+    "PriceList",
     "RateLimit",
 ]
 
@@ -41,6 +51,8 @@ class Price(Definition):
     output: NonNegativeFloat = Field(kw_only=False)
     cached_input: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+    context_window: PositiveInt | None = None
+    """The most tokens that the model takes, for estimates."""
 
     def of(self, usage: TokenUsage) -> float:
         read, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
@@ -50,6 +62,14 @@ class Price(Definition):
             + written * (self.input if self.cache_write is None else self.cache_write)
             + (usage.output_tokens or 0) * self.output
         ) / 1e6
+
+
+class PriceList(Protocol):
+    """Looks up list prices. Its name stands in `ExecutionConfig.prices` where a price would."""
+
+    def price(self, model: str, endpoint: str, input_tokens: int = 0) -> Price | None:
+        """Return the rates for a prompt of this size, or None if the model is unknown there."""
+        ...
 
 
 class RateLimit(Definition):
@@ -100,6 +120,20 @@ def _by_name(value: Any) -> Any:
     return {k: v or {} for k, v in value.items()} if isinstance(value, dict) else value
 
 
+def _for_every_model(prices: Any) -> Any:
+    return {"*": prices} if isinstance(prices, str) else prices
+
+
+def _unless_named(price: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    return price if isinstance(price, str) and price.isidentifier() else validate(price)
+
+
+if TYPE_CHECKING:
+    _PriceOrList = Price | str
+else:  # a union would put both members' names in the location of each error
+    _PriceOrList = Annotated[SerializeAsAny[Price], WrapValidator(_unless_named)]
+
+
 class ExecutionConfig(Definition):
     """How to run. Arguments of `execute` beat the defaults that are set here."""
 
@@ -142,8 +176,11 @@ class ExecutionConfig(Definition):
     stream_detail: bool = False
     """Also stream `node_start`, `partial` and `turn` chunks."""
     budget: Budget | None = None
-    prices: dict[str, Price] = Field(default_factory=dict)
-    """By model name; ``"*"`` stands for any other, in `rate_limits` too."""
+    prices: Annotated[dict[str, _PriceOrList], BeforeValidator(_for_every_model)] = Field(
+        default_factory=dict
+    )
+    """By model name; ``"*"`` stands for any other, in `rate_limits` too. ``"auto"`` in place of
+    a price, or of them all, takes list prices."""
     rate_limits: dict[str, RateLimit] = Field(default_factory=dict)
 
     pipeline: str | None = None
@@ -168,6 +205,18 @@ class ExecutionConfig(Definition):
     """By name or path."""
     source: ConfigFile | None = Field(default=None, repr=False, exclude=True)
     """The file that these settings came from."""
+    middleware: Many[Any] = Field(default=(), repr=False)
+    """Wraps every model call and tool call, the first outermost: objects, names,
+    ``module:attribute``, or ``{"use": name, **options}``."""
+    retry_failed: bool = False
+    """Ask again for the items whose failures were collected."""
+    per_row: str | None = None
+    """Run this operation of the pipeline once for each row of a list, as `crewmaster map` does.
+
+    The row is its `for_each` type, or else its first input. Failures are collected, and `reuse`
+    goes by the request alone: equal requests are asked once, and a failure is remembered."""
+    grace: NonNegativeFloat = 10
+    """With a journal: the seconds that model calls in flight get to land after a failure."""
 
     @classmethod
     def from_file(
@@ -183,13 +232,24 @@ class ExecutionConfig(Definition):
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with other values for some settings."""
-        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
+        return type(self)(**_given(self) | changes)
 
-    def overlaid(self, other: "ExecutionConfig | None") -> Self:
-        """A copy in which the settings that `other` was given take the place of these."""
+    def overlaid(
+        self, other: "ExecutionConfig | Mapping[str, Any] | None", *, deep: bool = False
+    ) -> Self:
+        """Return a copy in which the settings that `other` was given take the place of these.
+
+        With `deep`, mappings such as `cfg` and `agents` are merged key by key. A runtime, block
+        store or journal is still replaced whole: one provider's key must not go to another.
+        """
+        if isinstance(other, Mapping):
+            other = ExecutionConfig(**other)
         if other is None or not other.model_fields_set:
             return self
-        return self.model_copy(update={n: getattr(other, n) for n in other.model_fields_set})
+        changes = {n: v for n, v in _given(other).items() if n in ExecutionConfig.model_fields}
+        if deep:
+            changes = _merged({name: getattr(self, name) for name in changes}, changes)
+        return self.model_copy(update=changes)
 
     def place_of(self, location: Sequence[str | int]) -> tuple[str | None, int | None]:
         """The file and line of a setting, unless code or a command line has changed it since."""
@@ -200,3 +260,16 @@ class ExecutionConfig(Definition):
     def load(self, reference: str) -> Any:
         """Import ``module:attribute``. Modules beside the configuration file are found first."""
         return ConfigFile.load(reference, self.source.folder if self.source else Path.cwd())
+
+
+def _given(settings: Definition) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in settings.model_fields_set}
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if isinstance(over, Definition) and type(under) is type(over):
+        return type(over)(**_merged(_given(under), _given(over)))
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    whole = ("runtime", "blocks", "journal")
+    return under | {k: v if k in whole else _merged(under.get(k), v) for k, v in over.items()}

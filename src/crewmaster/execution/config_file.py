@@ -16,12 +16,14 @@ from crewmaster._names import did_you_mean
 from crewmaster._secrets import is_secret_name, remember_secret
 from crewmaster._yaml import YamlDocument, decode_text
 from crewmaster.errors import ConfigurationError
+from crewmaster.plugins.loading import NameInFile
 
 Model = TypeVar("Model", bound=BaseModel)
 Location = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _RELATIVE_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)(?![/:]|[A-Za-z]:|file:)(.+)")
+_PLUGIN_SETTINGS = ("runtime", "blocks", "journal", "tools", "engine", "observers", "middleware")
 _URL = re.compile(r"[A-Za-z][\w+.-]+:")
 
 
@@ -45,7 +47,7 @@ class ConfigFile:
         if "source" in data:
             raise self._error(("source",), "'source' is not a known setting.")
         settings = {
-            key: self._anchored(key, self._expanded(value, (key,), env))
+            key: self._named_here(key, self._anchored(key, self._expanded(value, (key,), env)))
             for key, value in data.items()
             if value is not None or key == "timeout"  # a key with nothing under it is not set
         }
@@ -130,6 +132,19 @@ class ConfigFile:
             return match[1] + (self.folder / match[2]).as_posix()
         if key == "blocks" and isinstance(value, str) and not _URL.match(value):
             return str(self.folder / Path(value).expanduser())
+        return value
+
+    def _named_here(self, key: str, value: Any) -> Any:
+        """Let each plugin that a setting names learn this file's folder."""
+        if key not in _PLUGIN_SETTINGS:
+            return value
+        if isinstance(value, list):
+            return [self._named_here(key, item) for item in value]
+        if isinstance(value, dict) and "use" in value:
+            return {**value, "use": self._named_here(key, value["use"])}
+        if isinstance(value, str):
+            value = NameInFile(value)
+            value.folder = str(self.folder)
         return value
 
     def _error(self, location: Location, reason: str) -> ConfigurationError:

@@ -20,7 +20,8 @@ class MemoryJournal:
         self._lock = threading.RLock()
         self._runs: dict[str, RunInfo] = {}
         self._records: dict[str, list[Record]] = {}
-        self._slots: dict[str, list[tuple[str, Record]]] = {}
+        self._slots: dict[tuple[str, str | None], dict[tuple[str, int], Record]] = {}
+        """By slot and key, and by slot and None: each record, under its run and position."""
         self._claimed: set[str] = set()
         self._documents: dict[str, dict[str, Document]] = {}
 
@@ -51,8 +52,8 @@ class MemoryJournal:
         return copy.deepcopy(found)
 
     async def recall(self, slot: str, key: str | None = None) -> Record | None:
-        newest_first = (record for _, record in reversed(self._slots.get(slot, [])))
-        return copy.deepcopy(next((each for each in newest_first if key in (None, each.key)), None))
+        with self._lock:
+            return copy.deepcopy(next(reversed(self._slots.get((slot, key), {}).values()), None))
 
     async def get_run(self, run_id: str) -> RunInfo | None:
         return self._runs.get(run_id)
@@ -92,16 +93,20 @@ class MemoryJournal:
             if run_id not in self._runs:
                 raise JournalError(f"The journal has no run {run_id}. It may have been deleted.")
             for record in copy.deepcopy(list(records)):
+                for key in (record.key, None) if record.slot else ():
+                    place = run_id, len(self._records[run_id])
+                    self._slots.setdefault((record.slot, key), {})[place] = record
                 self._records[run_id].append(record)
-                if record.slot:
-                    self._slots.setdefault(record.slot, []).append((run_id, record))
 
     def _delete(self, run_id: str) -> None:
         self._runs.pop(run_id, None)
         self._claimed.discard(run_id)
         self._documents.pop(f"run:{run_id}", None)
-        for slot in {record.slot for record in self._records.pop(run_id, []) if record.slot}:
-            self._slots[slot] = [entry for entry in self._slots[slot] if entry[0] != run_id]
+        for position, record in enumerate(self._records.pop(run_id, [])):
+            for key in (record.key, None) if record.slot else ():
+                del self._slots[record.slot, key][run_id, position]
+                if not self._slots[record.slot, key]:
+                    del self._slots[record.slot, key]
 
     def _refuse_claimed(self, run_id: str) -> None:
         if run_id in self._claimed:

@@ -31,7 +31,7 @@ class Observer(Protocol):
 _Delivery = tuple[contextvars.Context, str, Record] | threading.Event
 
 
-class _Courier:
+class _ObserverQueue:
     """One observer's queue. The thread ends when it has been idle for a while."""
 
     def __init__(self, observer: Observer) -> None:
@@ -63,31 +63,31 @@ class _Courier:
         except queue.Empty:
             with _lock:
                 if self.backlog.empty():
-                    del _couriers[id(self._observer)]
+                    del _queues[id(self._observer)]
                     return None
             return self.backlog.get()
 
 
 _lock = threading.Lock()
-_couriers: dict[int, _Courier] = {}
+_queues: dict[int, _ObserverQueue] = {}
 
 
 def notify(observer: Observer, context: contextvars.Context, run_id: str, record: Record) -> None:
     with _lock:
-        if id(observer) not in _couriers:
-            _couriers[id(observer)] = _Courier(observer)
-        courier = _couriers[id(observer)]
-        if courier.backlog.qsize() < MAX_BACKLOG:
-            courier.backlog.put((context, run_id, record))
+        if id(observer) not in _queues:
+            _queues[id(observer)] = _ObserverQueue(observer)
+        waiting = _queues[id(observer)]
+        if waiting.backlog.qsize() < MAX_BACKLOG:
+            waiting.backlog.put((context, run_id, record))
             return
-    courier.complain("cannot keep up, so records are being dropped")
+    waiting.complain("cannot keep up, so records are being dropped")
 
 
 @atexit.register
 def flush_observers(timeout: float = 2.0) -> bool:
     """Block until observers have seen everything so far, and say whether they did in time."""
     with _lock:
-        marks = [threading.Event() for _ in _couriers]
-        for courier, mark in zip(_couriers.values(), marks, strict=True):
-            courier.backlog.put(mark)
+        marks = [threading.Event() for _ in _queues]
+        for waiting, mark in zip(_queues.values(), marks, strict=True):
+            waiting.backlog.put(mark)
     return all(mark.wait(timeout) for mark in marks)

@@ -1,6 +1,6 @@
 """Reads a run's records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Record
@@ -15,13 +15,29 @@ def latest(records: Iterable[Record]) -> dict[tuple[str, str], Record]:
 
 
 def paid_calls(records: Iterable[Record]) -> list[Record]:
-    """Every model call that was answered, withdrawn ones included."""
-    return [record for record in records if record.kind == "model" and record.status == "done"]
+    """Return every model call that a driver answered, withdrawn ones included."""
+    answered = (each for each in records if each.kind == "model" and each.status == "done")
+    return [each for each in answered if each.data["value"]["token_usage"].get("calls", 1)]
+
+
+def charged_calls(records: Iterable[Record]) -> Iterator[tuple[Record, TokenUsage]]:
+    """Yield each model record that cost something, even if middleware then refused the reply."""
+    for record in records:
+        if record.kind == "model" and record.status == "done":
+            yield record, TokenUsage(**record.data["value"]["token_usage"])
+        elif record.kind == "model" and "usage" in record.data:
+            yield record, TokenUsage(**record.data["usage"])
 
 
 def usage_of(records: Iterable[Record]) -> TokenUsage:
-    usages = [TokenUsage(**call.data["value"]["token_usage"]) for call in paid_calls(records)]
-    return TokenUsage.total(usages)
+    """Return what all the model calls among these records used."""
+    return TokenUsage.total([usage for _, usage in charged_calls(records)])
+
+
+def collected_failures(records: Iterable[Record]) -> dict[str, Record]:
+    """Return, by path, the items that failed and were collected. A resume leaves them failed."""
+    operations = latest(each for each in records if each.kind == "operation").values()
+    return {each.path: each for each in operations if "effects" in each.data}
 
 
 def open_interrupts(records: Iterable[Record]) -> list[Interrupt]:

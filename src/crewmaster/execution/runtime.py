@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import mimetypes
+import operator
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self, runtime_checkable
 
@@ -29,6 +31,7 @@ __all__ = [
     "ChunkKind",
     "Citation",
     "Message",
+    "ReplyDetails",
     "RuntimeDriver",
     "RuntimeRequest",
     "RuntimeResponse",
@@ -60,6 +63,17 @@ ChunkKind = Literal[
     "citation",
 ]
 
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_MEDIA_TYPES = {
+    **dict.fromkeys((".md", ".markdown"), "text/markdown"),
+    **dict.fromkeys((".yaml", ".yml"), "application/yaml"),
+    ".webp": "image/webp",
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+}
+"""Types that Python 3.11 knows only from a table that the system may lack."""
+
 AS_PLAIN_JSON = PlainSerializer(lambda value: plain(value), when_used="json")
 Payload = Annotated[Any, AS_PLAIN_JSON]
 
@@ -77,7 +91,8 @@ class Attachment(Definition):
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
         file = Path(path)
-        media_type = media_type or mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        guessed = _MEDIA_TYPES.get(file.suffix.lower()) or mimetypes.guess_type(file.name)[0]
+        media_type = media_type or guessed or "application/octet-stream"
         return cls(media_type=media_type, data=file.read_bytes(), name=file.name)
 
     @property
@@ -125,6 +140,8 @@ class TokenUsage(Definition):
     """Set by the kernel, as are `unreported_calls` and `cost`."""
     unreported_calls: int = 0
     cost: float | None = None
+    unpriced_calls: int = Field(default=0, exclude_if=operator.not_)
+    """In a sum that has a `cost`: the calls that it leaves out, since they have no price."""
 
     @property
     def total_tokens(self) -> int | None:
@@ -142,6 +159,8 @@ class TokenUsage(Definition):
             for name, amount in usage.__dict__.items():
                 if amount is not None:
                     sums[name] = sums.get(name, 0) + amount
+        if "cost" in sums:
+            sums["unpriced_calls"] += sum(each.calls for each in usages if each.cost is None)
         return cls(**sums)
 
 
@@ -196,6 +215,21 @@ class RuntimeRequest(Definition):
             messages.append(Message(role="user", content=task, attachments=tuple(self.attachments)))
         return messages + self.conversation_history
 
+    def with_messages(self, messages: Sequence[Message]) -> Self:
+        """Return a copy whose `messages` are these. Its tools, output type and hints stay."""
+        rest, identity, task = list(messages), "", Message("user")
+        if rest and rest[0].content and rest[0] == Message("system", rest[0].content):
+            identity = rest.pop(0).content
+        if rest and rest[0].role == "user" and (rest[0].content or rest[0].attachments):
+            task = rest.pop(0)
+        changes = {
+            "identity": identity,
+            "instructions": "\n\n".join(filter(None, [identity, task.content])),
+            "attachments": list(task.attachments),
+            "conversation_history": rest,
+        }
+        return self.model_copy(update=changes)
+
     @property
     def json_schema(self) -> dict[str, Any] | None:
         """The answer's JSON Schema, or None for plain text. It is shared: do not change it.
@@ -224,6 +258,15 @@ class TokenLogprob(Definition):
 
     token: str = Field(kw_only=False)
     logprob: float = Field(kw_only=False)
+
+
+class ReplyDetails(Definition):
+    """What a model gave beside its answer."""
+
+    reasoning: str = ""
+    """The reasoning of all the turn's rounds, or the provider's summary of it."""
+    citations: list[Citation] = Field(default_factory=list)
+    logprobs: list[TokenLogprob] = Field(default_factory=list)
 
 
 class RuntimeResponse(Definition):
@@ -277,7 +320,9 @@ class RuntimeDriver(Protocol):
     """Translates one request and its reply, and classifies errors.
 
     Optional string attributes `endpoint` and `model` say what is called. Rate limits are shared,
-    prices looked up and results reused by them, so `endpoint` holds no credentials.
+    prices looked up and results reused by them, so `endpoint` holds no credentials. Reuse also
+    compares an optional mapping `options`, of the settings that may change an answer. Without
+    one, it compares the constructor's plain arguments that the driver keeps as attributes.
 
     An optional ``astream(request)`` yields `text_delta` and `reasoning_delta` chunks, and then
     one `final` whose `output` is the `RuntimeResponse`.

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import create_model
 
-from crewmaster.execution.stable_schemas import json_schema_of
+from crewmaster._stable_schemas import json_schema_of
 
 __all__ = ["move_to_description", "rewrite_schema", "schema_instruction"]
 

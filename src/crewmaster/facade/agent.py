@@ -6,10 +6,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from crewmaster._compiler.sources import DEFAULT_CONFIG, configured_providers
 from crewmaster._definition import listed
 from crewmaster._names import type_name
 from crewmaster.agents.agent import AgentConfig
-from crewmaster.conversation.exchange import History, exchange_order, read_history
+from crewmaster.conversation.exchange import (
+    History,
+    exchange_operation,
+    exchange_request,
+    read_history,
+)
 from crewmaster.errors import ConfigurationError, RunPaused
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.runtime import Attachment, Message
@@ -18,12 +24,13 @@ from crewmaster.facade.delegation import as_tool, delegating_tool
 from crewmaster.facade.events import AgentResult, AgentStream, as_text
 from crewmaster.facade.state import store_for
 from crewmaster.operations.operation import Operation
-from crewmaster.operations.sources import DEFAULT_CONFIG
 from crewmaster.plugins.loading import load_tool_registry, verify
-from crewmaster.runner.api import block_on, carry_out
-from crewmaster.runner.lifecycle import Order
-from crewmaster.runner.prompt import Exchange
-from crewmaster.runner.stream import Channel
+from crewmaster.runner.api import block_on, start_or_join
+from crewmaster.runner.effects.functions import current_caller
+from crewmaster.runner.nesting import joins
+from crewmaster.runner.request import RunRequest
+from crewmaster.runner.state.stream import ChunkQueue
+from crewmaster.runner.turn.prompt import Exchange
 from crewmaster.tools.models import Capability, ToolSchema, tool
 from crewmaster.tools.registry import ToolProvider
 
@@ -50,6 +57,8 @@ class Agent:
     `model_provider` is a driver, its name, or a list of those to fall back along. `instructions`
     are text, never a template. A tool is a function, a `ToolSchema`, a tool registry, another
     `Agent` or an `Operation`. If a tool or capability is deferred, the agent can ask for it.
+    The `tools` and `mcp_servers` of `config` are its tools too. `middleware` wraps its calls,
+    inside any that a configuration names.
     """
 
     def __init__(
@@ -65,6 +74,7 @@ class Agent:
         description: str = "",
         runtime_hints: Mapping[str, Any] | None = None,
         config: ExecutionConfig | None = None,
+        middleware: Sequence[Any] = (),
     ) -> None:
         if not isinstance(instructions, str):
             raise ConfigurationError(
@@ -73,13 +83,11 @@ class Agent:
         self.name, self.description, self.instructions = name, description, instructions
         runtimes, hints = _choose_model(listed(model_provider), model)
         self._providers, self._searches = _equip([*listed(tools), *listed(capabilities)])
-        scopes = dict.fromkeys(scope for each in self._providers for scope in each.scopes())
+        self._middleware = tuple(listed(middleware))
         self._definition = AgentConfig(
-            name,
-            runtime=runtimes,
-            runtime_hints={**(runtime_hints or {}), **hints},
-            default_tool_scope=tuple(scopes),
+            name, runtime=runtimes, runtime_hints={**(runtime_hints or {}), **hints}
         )
+        self._operations: dict[Any, Operation[Any]] = {}
         self.config = config or DEFAULT_CONFIG
         """The settings of every call. A call's own `config` is laid over it."""
         if max_model_rounds is not None:
@@ -118,8 +126,10 @@ class Agent:
         type; or a `ContextStore`. `session_id` labels the run, and only a host keeps history by
         it. With `prompt` None, the stored run that ``config.run_id`` names goes on.
         """
-        order = self._order(prompt, attachments, history, state, session_id, output_type, config)
-        return await _answer(order, session_id)
+        request = self._request(
+            prompt, attachments, history, state, session_id, output_type, config
+        )
+        return await _answer(request, session_id)
 
     @overload
     def run_sync(
@@ -144,11 +154,12 @@ class Agent:
     ) -> AgentStream:
         """`run` as events. A failure is the closing event, and is not raised."""
 
-        async def answer(channel: Channel) -> AgentResult[Any]:
+        async def answer(listener: ChunkQueue) -> AgentResult[Any]:
             call = prompt, attachments, history, state, session_id, output_type, config
-            return await _answer(replace(self._order(*call), channels=[channel]), session_id)
+            return await _answer(self._request(*call), session_id, listener)
 
-        return AgentStream(self.name, answer)
+        settings = self.config.overlaid(config if isinstance(config, ExecutionConfig) else None)
+        return AgentStream(self.name, answer, detail=settings.stream_detail)
 
     async def continue_recovered(self, continuation: RecoveredContinuation) -> AgentResult[Any]:
         """Go on with a turn that paused under a host. Raises `ContinuationError` if it may not."""
@@ -169,18 +180,20 @@ class Agent:
             Args:
                 task: What to do, with everything that is needed for it.
             """
-            result = await self.run(task, output_type=output_type)
-            if result.interrupts:
-                raise RunPaused(result.run_id, result.interrupts)
-            return result.output
+            return (await self.run(task, output_type=output_type)).output
 
         purpose = description or self.description or f"Hand a task to {self.name}."
         return delegating_tool(delegate, name or self.name, purpose, needs_approval)
 
+    def reuse_key(self) -> Any:
+        """Return what reuse compares of an agent that a function or a tool calls."""
+        own = self._definition.model_copy(update={"name": self.name})
+        return own, self.instructions, self._providers, self._middleware, self.config.runtime_hints
+
     def __repr__(self) -> str:
         return f"Agent(name={self.name!r})"
 
-    def _order(
+    def _request(
         self,
         prompt: str | None,
         attachments: Attachments,
@@ -189,7 +202,7 @@ class Agent:
         session_id: str | None,
         output_type: Any,
         config: ExecutionConfig | None,
-    ) -> Order:
+    ) -> RunRequest:
         if not isinstance(config, ExecutionConfig | None):
             raise ConfigurationError(
                 f"config must be an ExecutionConfig, not {type_name(type(config))}."
@@ -209,25 +222,42 @@ class Agent:
                 message=prompt,
                 attachments=tuple(listed(attachments)),
             )
-        order = exchange_order(
-            self._definition,
+        if self._middleware:
+            config = config.overlaid({"middleware": [*config.middleware, *self._middleware]})
+        providers = [*self._providers, *configured_providers(config, config.tools)]
+        scopes = tuple(dict.fromkeys(scope for each in providers for scope in each.scopes()))
+        request = exchange_request(
+            self._operation(str if output_type is None else output_type, scopes, hints),
             exchange,
-            str if output_type is None else output_type,
             context=store_for(state),
             runtime=self._definition.runtime,  # the default for operations that are its tools
-            tools=self._providers or None,
+            tools=providers or None,
             config=config,
-            max_retrieval_rounds=self._searches,
-            runtime_hints=hints,
         )
         model = {**self._definition.runtime_hints, **hints}.get("model")
-        return replace(order, sources=replace(order.sources, model=model))
+        return replace(request, sources=replace(request.sources, model=model))
+
+    def _operation(self, produces: Any, scopes: tuple[str, ...], hints: Any) -> Operation[Any]:
+        """Return the operation of one call. It is kept where it can be, and with it its plan."""
+        key = (produces, scopes) if isinstance(produces, type) and not hints else None
+        if (operation := self._operations.get(key)) is None:
+            options = {"tool_scope": scopes, "max_retrieval_rounds": self._searches}
+            operation = exchange_operation(
+                self._definition, produces, runtime_hints=hints, **options
+            )
+            self._operations = {key: operation} if key else self._operations
+        return operation
 
 
-async def _answer(order: Order, session_id: str | None) -> AgentResult[Any]:
-    result, _ = await carry_out(order)
+async def _answer(
+    request: RunRequest, session_id: str | None, listener: ChunkQueue | None = None
+) -> AgentResult[Any]:
+    is_inner = (caller := current_caller()) and joins(caller, request.sources.config)
+    result, plan = await start_or_join(request, listener)
     if result.errors:
         raise result.errors[0]
+    if is_inner and result.status == "paused":  # only the outer run's caller can answer
+        raise RunPaused(result.run_id, result.interrupts)
     return AgentResult(
         text=as_text(result.output),
         output=result.output,
@@ -237,6 +267,7 @@ async def _answer(order: Order, session_id: str | None) -> AgentResult[Any]:
         interrupts=tuple(result.interrupts),
         run_id=result.run_id,
         session_id=session_id,
+        **dict(result.details.get(plan.root.name, {})),
     )
 
 

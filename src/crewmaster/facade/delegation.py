@@ -8,7 +8,7 @@ from crewmaster.execution.config import ExecutionConfig
 from crewmaster.operations.operation import Operation
 from crewmaster.operations.plans import inputs_of
 from crewmaster.runner.api import execute
-from crewmaster.runner.site import current_caller
+from crewmaster.runner.effects.functions import current_caller
 from crewmaster.tools.models import ToolSchema, tool
 
 __all__ = ["as_tool"]
@@ -31,7 +31,7 @@ def as_tool(
 
     async def delegate(**values: Any) -> Any:
         caller = current_caller()
-        inherited = caller.site.plan.store if caller else ()
+        inherited = caller.context.run.plan.store if caller else ()
         given = {inputs[key].type: value for key, value in values.items() if value is not None}
         own = {kind: value for kind, value in given.items() if kind not in inherited}
         return await execute(operation, inputs=own, config=config)

@@ -1,7 +1,6 @@
 """What an `Agent` gives back: its result, and the events on the way there."""
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from itertools import count
@@ -13,22 +12,24 @@ from crewmaster._definition import Definition
 from crewmaster._loops import stop
 from crewmaster._values import readable
 from crewmaster.errors import CrewMasterError, ToolError
+from crewmaster.execution import paths
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.runtime import (
     AS_PLAIN_JSON,
+    Citation,
     Message,
     RuntimeStreamChunk,
+    TokenLogprob,
     TokenUsage,
     ToolCall,
 )
-from crewmaster.runner.scheduler import as_run_error
-from crewmaster.runner.stream import Channel
+from crewmaster.runner.state.failures import as_run_error
+from crewmaster.runner.state.stream import ChunkQueue, listen
 
 __all__ = ["AgentEvent", "AgentResult", "AgentStream"]
 
 T_co = TypeVar("T_co", covariant=True)
 
-_PLACE_IN_A_STEP = re.compile(r"[@#~][^/]*")
 _Error = Annotated[
     CrewMasterError,
     PlainSerializer(lambda error: {"code": error.code, "message": str(error)}, when_used="json"),
@@ -42,13 +43,18 @@ class AgentResult(Definition, Generic[T_co]):
     output: Annotated[T_co, AS_PLAIN_JSON]
     """The `output_type`, or else the text. None while the turn is paused."""
     messages: list[Message]
-    """The history and this turn. Pass it as the next call's `history`."""
+    """The hifields_of_events and this turn. Pass it as the next call's `hifields_of_events`."""
     stop_reason: Literal["stop", "paused"]
     usage: TokenUsage
     """With that of the agents and operations that it used as tools."""
     interrupts: tuple[Interrupt, ...] = ()
     run_id: str = ""
     session_id: str | None = None
+    reasoning: str = ""
+    """The model's reasoning, or the provider's summary of it."""
+    citations: list[Citation] = Field(default_factory=list)
+    logprobs: list[TokenLogprob] = Field(default_factory=list)
+    """Filled in when the hint `logprobs` is true."""
 
     def __class_getitem__(cls, _: Any) -> Any:
         return cls  # the parameter is for type checkers
@@ -67,6 +73,8 @@ class AgentEvent(Definition):
         "done",
         "error",
         "cancelled",
+        "reasoning_delta",
+        "citation",
     ] = Field(kw_only=False)
     index: int = Field(kw_only=False)
     """Counts from 0, with no gaps."""
@@ -78,6 +86,8 @@ class AgentEvent(Definition):
     interrupt: Interrupt | None = None
     stage: str = ""
     """Whose event it is: the agent's name, or a path such as ``lead/researcher`` below it."""
+    citation: Citation | None = None
+    """On `citation`. That kind and `reasoning_delta` come only with `stream_detail`."""
 
     @property
     def is_closing(self) -> bool:
@@ -87,9 +97,15 @@ class AgentEvent(Definition):
 class AgentStream:
     """The events of one call. It starts when it is first read; leaving it cancels the call."""
 
-    def __init__(self, name: str, answer: Callable[[Channel], Awaitable[AgentResult[Any]]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        answer: Callable[[ChunkQueue], Awaitable[AgentResult[Any]]],
+        *,
+        detail: bool = False,
+    ) -> None:
         self._cancelled = asyncio.Event()
-        self._events = _numbered(_story(name, answer, self._cancelled))
+        self._events = _numbered(_event_fields(_EventMapper(name, detail), answer, self._cancelled))
 
     def __aiter__(self) -> Self:
         return self
@@ -106,66 +122,73 @@ class AgentStream:
 
 
 async def _numbered(
-    story: AsyncGenerator[dict[str, Any], None],
+    fields_of_events: AsyncGenerator[dict[str, Any], None],
 ) -> AsyncGenerator[AgentEvent, None]:
     indexes = count()
-    async with aclosing(story):
-        async for fields in story:
+    async with aclosing(fields_of_events):
+        async for fields in fields_of_events:
             yield AgentEvent(index=next(indexes), **fields)
 
 
-async def _story(
-    name: str, answer: Callable[[Channel], Awaitable[AgentResult[Any]]], cancelled: asyncio.Event
+async def _event_fields(
+    mapper: "_EventMapper",
+    answer: Callable[[ChunkQueue], Awaitable[AgentResult[Any]]],
+    cancelled: asyncio.Event,
 ) -> AsyncGenerator[dict[str, Any], None]:
-    channel, results = Channel(detail=True), list[AgentResult[Any]]()
-    narrator = _Narrator(name)
+    name, result = mapper.name, None
 
-    async def produce() -> None:
+    async def unless_cancelled(listener: ChunkQueue) -> AgentResult[Any] | None:
         if cancelled.is_set():
-            return
-        work = asyncio.ensure_future(answer(channel))
+            return None
+        work = asyncio.ensure_future(answer(listener))
         tasks = [work, asyncio.ensure_future(cancelled.wait())]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await stop(tasks)
-        results.extend([] if work.cancelled() else [work.result()])
+        return None if work.cancelled() else work.result()
 
     try:
-        async with aclosing(channel.relay(produce)) as chunks:
-            async for chunk in chunks:
-                if fields := narrator.tell(chunk):
+        async with aclosing(listen(unless_cancelled, detail=True)) as events:
+            async for event in events:
+                if not isinstance(event, RuntimeStreamChunk):
+                    result = event
+                elif fields := mapper.fields_of(event):
                     yield fields
     except Exception as cause:
         error = cause if isinstance(cause, CrewMasterError) else as_run_error(cause, name)
         yield {"kind": "error", "error": error, "text": str(error), "stage": name}
         return
-    if not results:
+    if result is None:
         yield {"kind": "cancelled", "stage": name}
         return
-    for each in results[0].interrupts:
-        stage = narrator.stage(each.operation)
+    for each in result.interrupts:
+        stage = mapper.stage(each.operation)
         yield {"kind": "interrupt", "interrupt": each, "text": each.question, "stage": stage}
-    yield {"kind": "done", "result": results[0], "stage": name}
+    yield {"kind": "done", "result": result, "stage": name}
 
 
-class _Narrator:
+class _EventMapper:
     """Turns a run's chunks into the fields of events."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._root = name, ""
+    def __init__(self, name: str, detail: bool) -> None:
+        self.name, self._detail, self._root = name, detail, ""
         self._calls: dict[tuple[str, str], ToolCall] = {}
 
     def stage(self, path: str) -> str:
-        return self._name + _PLACE_IN_A_STEP.sub("", path.removeprefix(self._root))
+        return self.name + paths.operations_only(path.removeprefix(self._root))
 
-    def tell(self, chunk: RuntimeStreamChunk) -> dict[str, Any] | None:
+    def fields_of(self, chunk: RuntimeStreamChunk) -> dict[str, Any] | None:
         self._root = self._root or chunk.path
         fields: dict[str, Any] = {"kind": chunk.kind, "stage": self.stage(chunk.path)}
         key = chunk.path, chunk.tool_call_id or ""
         match chunk.kind:
             case "text_delta" | "retry":
                 return fields | {"text": chunk.content}
+            case "reasoning_delta" if self._detail:
+                return fields | {"text": chunk.content}
+            case "citation" if self._detail:
+                return fields | {"citation": chunk.output}
             case "tool_call":
                 self._calls[key] = ToolCall(key[1], chunk.tool_name or "", chunk.tool_args or {})
                 return fields | {"tool_call": self._calls[key]}

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from crewmaster._compiler.sources import by_type
 from crewmaster.agents.context.store import ContextStore
-from crewmaster.operations.sources import by_type
-from crewmaster.runner.site import current_caller
+from crewmaster.runner.effects.functions import current_caller
 
 __all__ = ["State"]
 
@@ -30,7 +30,7 @@ class State(Mapping[str, Any]):
 def store_for(state: Any) -> ContextStore:
     """A mapping of names becomes the `State`; other values go by their types."""
     store, caller = ContextStore(), current_caller()
-    if not (caller and caller.is_active and State in caller.site.plan.store):
+    if not (caller and caller.is_active and State in caller.context.run.plan.store):
         store.provide(State, State())  # not data: it must not stand in for a resumed run's own
     if isinstance(state, ContextStore):
         return store | state

@@ -42,6 +42,8 @@ class Binding:
     """There for templates that ask, and never appended: the item of an enclosing `for_each`."""
     names: tuple[str, ...] = ()
     """What it is called in `deps`."""
+    as_items: bool = False
+    """Whether it takes every `Item` of a `for_each`, and not only the results."""
 
 
 @dataclass(eq=False, slots=True)
@@ -77,6 +79,8 @@ class Assembly:
     optional: frozenset[str] = frozenset()
     """Fields that become None when their child is skipped."""
     defaulted: frozenset[str] = frozenset()
+    as_items: frozenset[str] = frozenset()
+    """Parts that take every `Item` of a `for_each`."""
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -116,6 +120,12 @@ class PlanNode:
     roles: Mapping[AgentConfig, Role] = field(default_factory=dict)
     """By the agent as it was declared."""
     queue: str | None = None
+    gives_items: bool = False
+    """Whether anything takes its list as `Item`s."""
+
+    @property
+    def collects(self) -> bool:
+        return self.operation.on_error == "collect"
 
     @property
     def name(self) -> str:

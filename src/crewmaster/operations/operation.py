@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
@@ -19,12 +18,13 @@ from typing import (
     overload,
 )
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, StrictInt, field_validator, model_validator
 
 from crewmaster._definition import Definition, Many
 from crewmaster._names import type_name
 from crewmaster.agents.agent import AgentConfig
 from crewmaster.execution.config import CollaborationSettings
+from crewmaster.execution.paths import RESERVED
 from crewmaster.tools.signature import resolve_annotation
 
 __all__ = ["All", "Operation"]
@@ -37,7 +37,6 @@ All: TypeAlias = Annotated[list[T], "crewmaster.All"]
 """In `consumes`: the results of every sibling that produces T, as a list in declared order."""
 
 Kind = Literal["artifact", "cognition", "communication"]
-_RESERVED = re.compile(r"[/#@~\[\]\x00-\x1f]")
 
 
 class _SharedOptions(TypedDict, total=False):
@@ -56,6 +55,8 @@ class _SharedOptions(TypedDict, total=False):
     after: Sequence[Operation[Any]]
     reusable: bool | None
     queue: str | None
+    watch: Sequence[Any]
+    runs: Sequence[Operation[Any]]
 
 
 class _Options(_SharedOptions, total=False):
@@ -97,6 +98,19 @@ class Operation(Definition, Generic[T_co]):
     """None means: unless it is a function, or has tools that are not idempotent."""
     queue: str | None = None
     """Which of an engine's workers may run it and its children."""
+    on_error: Literal["fail", "collect"] = "fail"
+    """With `for_each`: ``"collect"`` lets the other items go on when one fails by its own fault."""
+    max_failures: Annotated[StrictInt, Field(ge=0)] | Annotated[float, Field(ge=0, le=1)] | None = (
+        None
+    )
+    """With ``"collect"``: the count of items, or the share such as 0.05, that may fail."""
+    watch: Many[Any] = ()
+    """What else the result depends on, for reuse to compare: a `Path`, whose content counts; a
+    function, whose result does; or any other value."""
+    runs: Many[Any] = ()
+    """The operations that its function passes to `execute`, so that they are checked with it."""
+
+    __slots__ = ("_last_plan",)
 
     if TYPE_CHECKING:
 
@@ -108,6 +122,8 @@ class Operation(Definition, Generic[T_co]):
             kind: Kind = ...,
             *,
             for_each: type[Any] | tuple[Any, str] | Operation[Any],
+            on_error: Literal["fail", "collect"] = ...,
+            max_failures: float | None = ...,
             **options: Unpack[_Options],
         ) -> None: ...
         @overload
@@ -144,6 +160,8 @@ class Operation(Definition, Generic[T_co]):
             kind: Kind = ...,
             *,
             for_each: object = ...,
+            on_error: Literal["fail", "collect"] = ...,
+            max_failures: float | None = ...,
             **options: Unpack[_Options],
         ) -> None: ...
         def __init__(self, *args: Any, **options: Any) -> None: ...
@@ -178,11 +196,11 @@ class Operation(Definition, Generic[T_co]):
     @field_validator("name")
     @classmethod
     def _fits_in_a_path(cls, name: str) -> str:
-        if not name.strip() or _RESERVED.search(name):
+        if not name.strip() or RESERVED.search(name):
             raise ValueError("a name must not be empty, or hold any of / # @ ~ [ ]")
         return name
 
-    @field_validator("sub_operations", "after")
+    @field_validator("sub_operations", "after", "runs")
     @classmethod
     def _are_operations(cls, values: Sequence[Any]) -> Sequence[Any]:
         for value in values:
@@ -213,4 +231,8 @@ class Operation(Definition, Generic[T_co]):
         pair = self.for_each if isinstance(self.for_each, tuple) else (None, "")
         if len(pair) != 2 or not isinstance(pair[1], str):
             raise ValueError("for_each must be a type, or (Model, 'field')")
+        if self.on_error == "collect" and self.for_each is None:
+            raise ValueError("on_error='collect' collects the failures of items; add for_each")
+        if self.max_failures is not None and self.on_error != "collect":
+            raise ValueError("max_failures needs on_error='collect'")
         return self

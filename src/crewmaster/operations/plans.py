@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from crewmaster._names import type_name
-from crewmaster.agents.context.store import ContextStore
-from crewmaster.agents.prompts.library import Library, as_block_store
-from crewmaster.errors import PlanBuildError, Problem
-from crewmaster.execution.config import ExecutionConfig
-from crewmaster.execution.schemas import output_json_schema
-from crewmaster.operations.assembly import plan_assembly
-from crewmaster.operations.casting import Casting, Projections
-from crewmaster.operations.doubts import doubts
-from crewmaster.operations.inputs import (
+from crewmaster._compiler.assembly import plan_assembly
+from crewmaster._compiler.bindings import BindingReader, is_type
+from crewmaster._compiler.freezing import stored_name
+from crewmaster._compiler.inputs import (
     Need,
     as_plan_inputs,
     missing_inputs,
@@ -24,21 +18,30 @@ from crewmaster.operations.inputs import (
     needed_inputs,
     settle_lists,
 )
-from crewmaster.operations.needs import Needs, is_type
-from crewmaster.operations.nodes import PlanInput, PlanNode
-from crewmaster.operations.operation import Operation
-from crewmaster.operations.overrides import Overrides, agents_of
-from crewmaster.operations.snapshot import Restored, take_snapshot
-from crewmaster.operations.sources import (
+from crewmaster._compiler.overrides import Overrides, agents_of
+from crewmaster._compiler.roles import Projections, RoleBuilder
+from crewmaster._compiler.snapshot import Restored, take_snapshot
+from crewmaster._compiler.sources import (
     DEFAULT_CONFIG,
+    NOT_INHERITED,
     Sources,
     by_type,
     check_argument_order,
-    frozen_store,
+    holds,
     private_copy,
 )
-from crewmaster.operations.tree import children_first, lay_out, put_in_order
-from crewmaster.operations.wiring import Wiring
+from crewmaster._compiler.tree import children_first, lay_out, put_in_order
+from crewmaster._compiler.warnings import plan_warnings
+from crewmaster._compiler.wiring import Wiring
+from crewmaster._names import type_name
+from crewmaster._templates.library import Library, as_block_store
+from crewmaster.agents.context.store import ContextStore
+from crewmaster.errors import ConfigurationError, PlanBuildError, Problem
+from crewmaster.execution import paths
+from crewmaster.execution.config import ExecutionConfig
+from crewmaster.execution.schemas import output_json_schema
+from crewmaster.operations.nodes import PlanInput, PlanNode
+from crewmaster.operations.operation import Operation
 from crewmaster.tools.registry import ToolProvider
 
 __all__ = [
@@ -72,6 +75,12 @@ class ExecutionPlan(Generic[T_co]):
     providers: Sequence[ToolProvider] = field(repr=False)
     runtimes: Sequence[Any] = field(repr=False)
     """Each runtime setting that some agent has; None if one has no runtime."""
+    overruled: Mapping[str, tuple[Any, Any]] = field(default_factory=dict, repr=False)
+    """On a resume, what the caller passed in vain: by name, the stored value and the caller's."""
+
+    @property
+    def needs_drivers(self) -> bool:
+        return self.sources.needs_drivers
 
     def walk(self) -> Iterator[PlanNode]:
         """Every node in topological order, each composite after its children."""
@@ -84,7 +93,9 @@ class ExecutionPlan(Generic[T_co]):
     def snapshot(self) -> dict[str, Any]:
         """What a journal keeps, so that the run can go on with the data that it started with."""
         projections, blocks = self.projections.by_name, self.library.known
-        return take_snapshot([*self.walk()], self.store, self.given, projections, self.cfg, blocks)
+        inherited = self.sources.inherited
+        own = {k: value for k, value in self.store.data.items() if not holds(inherited, k, value)}
+        return take_snapshot([*self.walk()], own, self.given, projections, self.cfg, blocks)
 
     @cached_property
     def _by_path(self) -> Mapping[str, PlanNode]:
@@ -127,10 +138,10 @@ def compile_plan(
 ) -> ExecutionPlan[Any]:
     """With `to_run`, every input and runtime must be there. A snapshot beats the live data."""
     config, problems = sources.config, list[Problem]()
-    nodes = _wire(sources, problems)
+    nodes = _wire(sources, problems, snapshot["given"] if snapshot else ())
     needed = needed_inputs(nodes)
     inputs = settle_lists(sources.inputs, [each.kind for each in needed])
-    store = frozen_store(sources.context_store(), inputs.items())
+    store = sources.run_store(inputs)
     given, cfg, blocks, projected = set(inputs), private_copy(config.cfg), sources.known_blocks, {}
     if snapshot is not None:
         restored = Restored(
@@ -140,16 +151,20 @@ def compile_plan(
         blocks, projected = restored.blocks, restored.projections
     library = Library(as_block_store(sources.blocks or config.blocks), blocks)
     projections = Projections(store, projected)
-    casting = Casting(sources, cfg, library, projections, sources.providers(), problems)
+    roles = RoleBuilder(sources, cfg, library, projections, sources.providers(), problems)
     for node in nodes:
-        casting.cast(node)
+        roles.assign(node)
     if snapshot is not None:
         restored.refuse_changes(nodes)
-    plan_inputs = as_plan_inputs([*needed, *(Need(*each) for each in casting.domains)])
+    for node in nodes:
+        for inner in node.operation.runs:
+            _check_inner(node, _inner_sources(sources, inner, store, roles), roles, to_run=to_run)
+    plan_inputs = as_plan_inputs([*needed, *(Need(*each) for each in roles.domains)])
     problems += misused_resources(nodes, store)
     if to_run:
-        problems += missing_inputs(plan_inputs, store, nodes) + missing_runtimes(nodes)
-    elif sources.context is not None:
+        problems += missing_inputs(plan_inputs, store, nodes)
+        problems += missing_runtimes(nodes) if sources.needs_drivers else []
+    elif sources.context is not None and not sources.is_part:
         declared = {binding.type for binding in nodes[0].inputs}
         undeclared = [each for each in plan_inputs if each.type not in declared]
         problems += missing_inputs(undeclared, store, nodes)
@@ -159,23 +174,29 @@ def compile_plan(
         root=nodes[0],
         nodes=tuple(node for node in children_first(nodes[0]) if node.does_work),
         inputs=plan_inputs,
-        warnings=(*casting.warnings, *doubts(nodes, store.data.keys() - given)),
+        warnings=(*roles.warnings, *plan_warnings(nodes, store.data.keys() - given)),
         sources=sources,
         store=store,
         given=frozenset(given),
         cfg=cfg,
         library=library,
         projections=projections,
-        providers=casting.providers,
-        runtimes=tuple(casting.runtimes.values()),
+        providers=roles.providers,
+        runtimes=tuple(roles.runtimes.values()),
+        overruled={} if snapshot is None else restored.overruled,
     )
 
 
-def wire(operation: Operation[Any], config: ExecutionConfig) -> list[PlanNode]:
-    """An operation's nodes, parents first, without their prompts. It reads no data or block."""
+def wire(
+    operation: Operation[Any], config: ExecutionConfig, given: Collection[str] = ()
+) -> list[PlanNode]:
+    """Return an operation's nodes, parents first, without their prompts. It reads no data or block.
+
+    `given` has the stored names of the run's input types.
+    """
     sources = Sources(operation, None, {}, None, None, None, config, is_part=True)
     problems: list[Problem] = []
-    nodes = _wire(sources, problems)
+    nodes = _wire(sources, problems, given)
     if problems:
         raise PlanBuildError(problems)
     return nodes
@@ -188,9 +209,11 @@ def inputs_of(operation: Operation[Any], config: ExecutionConfig | None) -> Sequ
 def with_inputs(plan: ExecutionPlan[T], sources: Sources) -> ExecutionPlan[T]:
     """The plan with one run's inputs, where nothing that it was compiled from has changed."""
     inputs = settle_lists(sources.inputs, [each.type for each in plan.inputs])
-    store = frozen_store(sources.context_store(), inputs.items())
+    store = sources.run_store(inputs)
     problems = missing_inputs(plan.inputs, store, plan.nodes)
-    problems += missing_runtimes(plan.nodes) if None in plan.runtimes else []
+    problems += (
+        missing_runtimes(plan.nodes) if None in plan.runtimes and sources.needs_drivers else []
+    )
     if problems:
         raise PlanBuildError(problems)
     return replace(plan, sources=sources, store=store, given=frozenset(inputs))
@@ -205,14 +228,65 @@ def missing_runtimes(nodes: Sequence[PlanNode]) -> list[Problem]:
     ]
 
 
-def _wire(sources: Sources, problems: list[Problem]) -> list[PlanNode]:
-    overrides = Overrides(sources.operation, sources.config, problems)
-    nodes = lay_out(sources.operation, overrides.operation, problems)
+def _inner_sources(
+    outer: Sources, operation: Operation[Any], store: ContextStore, roles: RoleBuilder
+) -> Sources:
+    config = outer.config.model_copy(update={**NOT_INHERITED, "cfg": roles.cfg})
+    shared: dict[str, Any] = {
+        "blocks": roles.library,
+        "tools": list(roles.providers),
+        "known_blocks": {},
+    }
+    own: dict[str, Any] = {
+        "operation": operation,
+        "inputs": {},
+        "context": store,
+        "inherited": store,
+    }
+    return replace(outer, config=config, is_part=True, **shared, **own)
+
+
+def _check_inner(node: PlanNode, sources: Sources, roles: RoleBuilder, *, to_run: bool) -> None:
+    """Check a plan that a function runs. Its inputs are the function's to give."""
+    try:
+        plan = compile_plan(sources, to_run=False)
+        roles.runtimes.update((id(each), each) for each in plan.runtimes if each is not None)
+        problems = missing_runtimes(plan.nodes) if to_run and sources.needs_drivers else []
+    except PlanBuildError as error:
+        problems = list(error.problems)
+    roles.problems += [
+        replace(each, operation=paths.child(node.path, each.operation or sources.operation.name))
+        for each in problems
+    ]
+
+
+def _over_rows(operation: Operation[Any], config: ExecutionConfig) -> Operation[Any]:
+    """Return the operation repeated over a list of rows, with each row's failure collected."""
+    if is_type(operation.for_each):
+        return operation.replace(on_error="collect", max_failures=None)
+    inputs = inputs_of(operation, config.model_copy(update={"per_row": None}))
+    if not inputs:
+        raise ConfigurationError(
+            f"'{operation.name}' consumes nothing that a row could fill. Add the row's type to "
+            "its consumes."
+        )
+    if operation.for_each is not None:
+        listed_results: Any = list[operation.produces]  # type: ignore[name-defined]
+        operation = Operation(operation.name, listed_results, sub_operations=[operation])
+    return operation.replace(for_each=inputs[0].type, on_error="collect")
+
+
+def _wire(sources: Sources, problems: list[Problem], stored: Collection[str]) -> list[PlanNode]:
+    root, config = sources.operation, sources.config
+    overrides = Overrides(root, config, problems)
+    if config.per_row:
+        root = _over_rows(overrides.find(config.per_row), config)
+    nodes = lay_out(root, overrides.operation, problems)
     if untyped := [problem for node in nodes for problem in _type_problems(node)]:
         raise PlanBuildError(problems + untyped)
-    wiring = Wiring(nodes, problems)
+    wiring = Wiring(nodes, {*stored, *map(stored_name, sources.inputs)}, problems)
     for node in nodes:
-        Needs(node, wiring, problems).read()
+        BindingReader(node, wiring, problems).read()
         node.protocol = overrides.protocol(node)
     wiring.finish()
     for node in nodes:
@@ -223,7 +297,7 @@ def _wire(sources: Sources, problems: list[Problem]) -> list[PlanNode]:
             problems.append(Problem("no_worker", message, node.path))
         elif not node.does_work:
             node.assembly = plan_assembly(node, wiring, problems)
-    if not sources.is_part:
+    if not sources.is_part and root.name == sources.operation.name:
         overrides.report_unknown_names(nodes)
     return nodes
 

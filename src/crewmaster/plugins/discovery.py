@@ -24,6 +24,8 @@ KINDS = {
     "journals": "journal",
     "engines": "engine",
     "observers": "observer",
+    "middleware": "middleware",
+    "price_lists": "price list",
     "commands": "command",
 }
 DISABLE = "CREWMASTER_DISABLE_PLUGINS"
@@ -161,6 +163,14 @@ def _refuse_unknown_hooks(plugin: object) -> None:
     for hook in _hooks.get_hookcallers(plugin) or ():
         if not hook.has_spec() and not any(each.optionalhook for each in hook.get_hookimpls()):
             raise LookupError(f"there is no hook '{hook.name}'.{did_you_mean(hook.name, known)}")
+        if any(
+            own.plugin is plugin and (own.wrapper or own.hookwrapper)
+            for own in hook.get_hookimpls()
+        ):
+            raise TypeError(
+                f"its {hook.name} is a wrapper. Each plugin's hook is called alone, so there is "
+                "nothing to wrap. To take part in a run's calls, write middleware"
+            )
 
 
 def _canonical(distribution: str) -> str:

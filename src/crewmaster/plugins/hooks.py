@@ -10,8 +10,10 @@ import pluggy
 if TYPE_CHECKING:
     from crewmaster.agents.prompts.block import BlockStore
     from crewmaster.collaboration.protocol import CollaborationProtocol
+    from crewmaster.execution.config import PriceList
     from crewmaster.execution.engine import Engine
     from crewmaster.execution.journal import Journal
+    from crewmaster.execution.middleware import Middleware
     from crewmaster.execution.observer import Observer
     from crewmaster.execution.runtime import RuntimeDriver
     from crewmaster.tools.registry import ToolProvider
@@ -65,6 +67,16 @@ def crewmaster_engines() -> Mapping[str, Callable[..., Engine]]:
 @hookspec
 def crewmaster_observers() -> Mapping[str, Callable[..., Observer]]:
     """Called as ``factory(**options)``."""
+
+
+@hookspec
+def crewmaster_middleware() -> Mapping[str, Callable[..., Middleware]]:
+    """Called as ``factory(**options)``. Installing middleware activates nothing."""
+
+
+@hookspec
+def crewmaster_price_lists() -> Mapping[str, Callable[..., PriceList]]:
+    """By the name that stands for a price in `prices`, such as ``auto``. Called with nothing."""
 
 
 @hookspec

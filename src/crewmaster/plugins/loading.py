@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from crewmaster._names import did_you_mean
-from crewmaster._secrets import is_secret_name, remember_secret
+from crewmaster._secrets import remember_options
 from crewmaster.errors import ConfigurationError, ContractViolationError, CrewMasterError
 from crewmaster.plugins import discovery
 
@@ -30,18 +30,30 @@ logger = logging.getLogger("crewmaster")
 _BUILT_IN = {("journals", "memory"): "crewmaster.execution.memory_journal:MemoryJournal"}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9_.-]+)(?:\+[\w.+-]+)?:")  # one letter is a Windows drive
 _HINTS = {"tool_registries": " Single tools go in a ToolRegistry, by register(scope, tool)."}
-_REQUIRED_METHOD = {
-    "drivers": "execute",
-    "block_stores": "resolve",
-    "projectors": "from_domain",
-    "tool_registries": "list_tools",
-    "protocols": "run",
-    "journals": "append",
-    "engines": "run",
-    "observers": "observe",
+_METHODS = {
+    "drivers": ("execute",),
+    "block_stores": ("resolve",),
+    "projectors": ("from_domain",),
+    "tool_registries": ("list_tools",),
+    "protocols": ("run",),
+    "journals": ("append",),
+    "engines": ("run",),
+    "observers": ("observe",),
+    "middleware": ("model_call", "tool_call"),
+    "price_lists": ("price",),
 }
+"""For each kind of plugin, the methods of which an object needs at least one."""
 _lock = threading.RLock()
 _shared: dict[tuple[str, str, str], Any] = {}
+
+
+class NameInFile(str):
+    """A plugin's name or URL from a configuration file, which remembers the file's folder.
+
+    A factory that has a parameter `config_dir` gets that folder, to find relative paths in.
+    """
+
+    folder: str
 
 
 def load_driver(spec: str, **options: Any) -> RuntimeDriver:
@@ -96,12 +108,20 @@ def verify(kind: str, setting: Any) -> None:
         name = _split(kind, parts[0])[0]
         if (kind, name) not in _BUILT_IN:
             discovery.find(kind, name)
-    elif isinstance(setting, type) or not hasattr(setting, _REQUIRED_METHOD[kind]):
+    elif isinstance(setting, type) or not _has_method(kind, setting):
         raise ConfigurationError(
             f"{getattr(setting, '__name__', type(setting).__name__)} is not a "
             f"{discovery.KINDS[kind]}: give a name, or an instance that has a "
-            f"'{_REQUIRED_METHOD[kind]}' method.{_HINTS.get(kind, '')}"
+            f"{_method_names(kind)} method.{_HINTS.get(kind, '')}"
         )
+
+
+def _has_method(kind: str, plugin: object) -> bool:
+    return any(hasattr(plugin, name) for name in _METHODS[kind])
+
+
+def _method_names(kind: str) -> str:
+    return " or ".join(map(repr, _METHODS[kind]))
 
 
 def is_loaded(kind: str, setting: Any) -> bool:
@@ -114,13 +134,23 @@ def shared(kind: str, spec: str, options: Mapping[str, Any]) -> Any:
     if (key := _key(kind, spec, options)) not in _shared:
         with _lock:
             if key not in _shared:
-                name, args = _split(kind, spec)
-                _shared[key] = _create(kind, name, args, options)
+                _shared[key] = _shared_anew(kind, spec, options)
     return _shared[key]
+
+
+def _shared_anew(kind: str, spec: str, options: Mapping[str, Any]) -> Any:
+    name, args = _split(kind, str(spec))
+    if not isinstance(spec, NameInFile):
+        return _create(kind, name, args, options)
+    factory = object if (kind, name) in _BUILT_IN else discovery.find(kind, name).load()
+    if factory is not object and "config_dir" in inspect.signature(factory).parameters:
+        options = {"config_dir": spec.folder, **options}
+    return shared(kind, str(spec), options)
 
 
 def _key(kind: str, spec: str, options: Mapping[str, Any]) -> tuple[str, str, str]:
     here = os.getcwd() if kind in ("block_stores", "journals") and spec != "memory" else ""
+    here += f"{spec.folder}\0" if isinstance(spec, NameInFile) else ""
     return kind, spec, here + repr({name: _identity(options[name]) for name in sorted(options)})
 
 
@@ -157,9 +187,7 @@ def _split(kind: str, spec: str) -> tuple[str, tuple[Any, ...]]:
 def _create(kind: str, name: str, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
     if (kind, name) in _BUILT_IN:
         return pkgutil.resolve_name(_BUILT_IN[kind, name])()
-    for option, value in options.items():
-        if is_secret_name(option):
-            remember_secret(value)
+    remember_options(options)
     info = discovery.find(kind, name)
     factory = info.load()
     label = f"The {discovery.KINDS[kind]} '{name}'"
@@ -174,9 +202,9 @@ def _create(kind: str, name: str, args: tuple[Any, ...], options: Mapping[str, A
         raise ContractViolationError(
             f"{label} from {info.distribution} failed to start: {error!r}"
         ) from error
-    if not hasattr(made, _REQUIRED_METHOD[kind]):
+    if not _has_method(kind, made):
         raise ContractViolationError(
-            f"{label} from {info.distribution} has no '{_REQUIRED_METHOD[kind]}' method."
+            f"{label} from {info.distribution} has no {_method_names(kind)} method."
         )
     return made
 
@@ -202,5 +230,5 @@ def _close_shared() -> None:
             except Exception:
                 logger.debug("%s did not close at exit", type(plugin).__name__, exc_info=True)
 
-    if closable := [each for each in _shared.values() if hasattr(each, "aclose")]:
+    if closable := [*{id(p): p for p in _shared.values() if hasattr(p, "aclose")}.values()]:
         asyncio.run(close_all())

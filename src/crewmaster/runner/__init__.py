@@ -1,6 +1,6 @@
 """Runs plans.
 
-One run passes through `api` (the entry points), `lifecycle` (journal and plan), `scheduler`
-(what may start), `session` (one operation's work), `turn` (one agent's answer) and `seam`
-(every effect), down to `model_call` and the driver.
+One run passes through `api` (the entry points), `lifecycle` (plan and claim), `scheduler` (what
+may start), `worker` (one step), `turn.loop` (one agent's answer) and `effects.model_call`, which
+ends at the driver. All of them share a `state.run.Run`.
 """

@@ -1,81 +1,99 @@
-"""`execute` inside a function or a tool: the inner plan becomes part of the caller's run."""
+"""`execute` inside a function, a tool or middleware: the inner plan joins the caller's run."""
 
 import asyncio
-import time
 from dataclasses import replace
 from typing import Any
 
+from crewmaster._compiler.sources import DEFAULT_CONFIG, NOT_INHERITED, Sources
 from crewmaster._values import digest, plain
+from crewmaster.execution import paths
 from crewmaster.execution.config import ExecutionConfig
-from crewmaster.execution.journal import Record
-from crewmaster.execution.runtime import TokenUsage
+from crewmaster.execution.middleware import Middleware
 from crewmaster.operations.operation import Operation
-from crewmaster.operations.plans import ExecutionPlan
-from crewmaster.operations.sources import Sources
-from crewmaster.runner.ledger import InnerLedger
-from crewmaster.runner.lifecycle import SNAPSHOT, Order, work_through
-from crewmaster.runner.results import RunResult
-from crewmaster.runner.scheduler import Step
-from crewmaster.runner.session import Session
-from crewmaster.runner.site import Caller
+from crewmaster.runner.effects.functions import Caller
+from crewmaster.runner.lifecycle import Outcome, note_overruled, run_plan
+from crewmaster.runner.request import RunRequest, load_services
+from crewmaster.runner.state.ledger import Ledger, Tally
+from crewmaster.runner.state.run import Run
+from crewmaster.runner.state.step import Step
 
-_NOT_INHERITED: dict[str, Any] = {"operations": {}, "run_timeout": None, "mcp_servers": {}}
+_THE_WHOLE_RUNS = ("journal", "engine", "run_id", "scope", "reuse", "force", "retry_failed")
+_MERGED = ("prices", "rate_limits")
 
 
 def joins(caller: Caller, config: ExecutionConfig) -> bool:
-    """A call that names another run is that other run."""
-    return caller.is_active and config.run_id in (None, caller.site.seam.run_id)
+    """Whether a call is part of its caller's run. One that names another run is that other run."""
+    return caller.is_active and config.run_id in (None, caller.context.run.id)
 
 
-async def join(caller: Caller, order: Order) -> tuple[RunResult[Any], ExecutionPlan[Any]]:
-    """Runs on the caller's loop, in a task that ends no later than the caller does."""
+async def join(caller: Caller, request: RunRequest) -> Outcome:
+    """Run an inner plan on the caller's loop, in a task that ends no later than the caller does."""
     if asyncio.get_running_loop() is not caller.loop:
-        inner = asyncio.run_coroutine_threadsafe(join(caller, order), caller.loop)
+        inner = asyncio.run_coroutine_threadsafe(join(caller, request), caller.loop)
         return await asyncio.wrap_future(inner)
     if not caller.is_active:
         raise asyncio.CancelledError
     # The path rests on what is asked, not on who asks first, so concurrent calls replay alike.
-    sources = order.sources
+    sources = request.sources
     own = [*(sources.context.data.values() if sources.context else ()), *sources.config.cfg.items()]
-    fingerprint = digest(_outline(sources.operation), plain([*sources.inputs.values(), *own]))[:8]
-    caller.calls[fingerprint] += 1
-    name, count = sources.operation.name, caller.calls[fingerprint]
-    path = f"{caller.path}/{name}~{fingerprint}{f'.{count}' if count > 1 else ''}"
-    task = asyncio.create_task(_run_inside(caller, order, path, f"{caller.slot}/{name}~{count}"))
+    asked = [_outline(sources.operation), plain([*sources.inputs.values(), *own])]
+    mark = digest(*asked, *([type(caller.middleware).__name__] if caller.middleware else []))[:8]
+    caller.calls[mark] += 1
+    name, count = sources.operation.name, caller.calls[mark]
+    path = paths.inner_plan(caller.path, name, mark, count)
+    task = asyncio.create_task(
+        _run_inside(caller, request, path, paths.inner_plan(caller.slot, name, count))
+    )
     caller.runs.add(task)
     task.add_done_callback(caller.runs.discard)
     return await task
 
 
-async def _run_inside(
-    caller: Caller, order: Order, path: str, slot: str
-) -> tuple[RunResult[Any], ExecutionPlan[Any]]:
-    site, seam = caller.site, caller.site.seam
-    sources = _inherit(order.sources, caller)
-    stored = seam.stored("snapshot", path + SNAPSHOT)
-    plan = await Order(sources).compiled(stored.data if stored else None)
-    if seam.journal is not None and not stored:
-        snapshot = plan.snapshot()
-        seam.note(
-            Record("snapshot", path + SNAPSHOT, "done", path, started=time.time(), data=snapshot)
+async def _run_inside(caller: Caller, request: RunRequest, path: str, slot: str) -> Outcome:
+    parent, own_config = caller.context.run, request.sources.config
+    recorder, middleware = parent.recorder, await _middleware(caller, own_config)
+    inherited = RunRequest(_inherit(request.sources, parent)).under(middleware)
+    plan = await inherited.compiled(recorder.snapshot(path))
+    recorder.keep_snapshot(plan.snapshot, path)
+    if not caller.middleware and paths.kind_of(caller.path) in ("function", "tool"):
+        caller.context.inner_plans.append(plan)
+    ledger = parent.ledger
+    if own_config.budget is not None:
+        ledger = Ledger(own_config.budget, recorder.history.calls_under(path), ledger)
+    run = Run(
+        plan,
+        recorder,
+        middleware=middleware,
+        listeners=[*(() if caller.middleware else parent.listeners), *request.listeners],
+        ledger=ledger,
+        tally=Tally(caller.context.tally),
+        parent=parent,
+    )
+    note_overruled(run)
+    return await run_plan(run, Step(plan.root, path, caller.path, slot)), plan
+
+
+async def _middleware(caller: Caller, own: ExecutionConfig) -> list[Middleware]:
+    """Return the caller's middleware, and inside it the inner call's own. None can be shed."""
+    run = caller.context.run
+    added = []
+    if own.middleware:
+        settings = DEFAULT_CONFIG.model_copy(
+            update={"middleware": own.middleware, "source": own.source}
         )
-    usages: list[TokenUsage] = []
-    channels = [*site.channels, *order.channels]
-    ledger, budget = site.ledger, order.sources.config.budget
-    if budget is not None:
-        ledger = InnerLedger(budget, seam.stored_under(path), ledger)
-    session = Session(plan, sources.config, seam, channels, [*site.tallies, usages], ledger)
-    root = Step(plan.root, path, caller.path, slot)
-    result = await work_through(plan, sources.config, session, seam, root)
-    return replace(result, usage=TokenUsage.total(usages)), plan
+        added = list((await load_services(settings)).middleware)
+    # An outer middleware that is busy with its own inner run stays skipped, even if named again.
+    known = {id(each) for outer in run.lineage() for each in outer.middleware}
+    kept = [each for each in run.middleware if each is not caller.middleware]
+    return kept + [each for each in added if id(each) not in known]
 
 
-def _inherit(own: Sources, caller: Caller) -> Sources:
-    """Whatever the inner call leaves out is the caller's."""
-    outer, config = caller.site.plan, caller.site.config
-    changes = {name: getattr(own.config, name) for name in own.config.model_fields_set}
-    changes |= {"cfg": {**outer.cfg, **own.config.cfg}, "journal": config.journal, "engine": None}
-    changes["prices"] = {**config.prices, **own.config.prices}
+def _inherit(own: Sources, parent: Run) -> Sources:
+    """Fill in whatever the inner call leaves out from its caller."""
+    outer, config = parent.plan, parent.config
+    fixed = {name: getattr(config, name) for name in _THE_WHOLE_RUNS}
+    fixed |= {name: getattr(config, name) | getattr(own.config, name) for name in _MERGED}
+    fixed["cfg"] = outer.cfg | own.config.cfg
     runtime = own.config.runtime if own.runtime is None else own.runtime
     has_blocks = own.blocks is not None or own.config.blocks is not None
     has_tools = own.tools is not None or own.config.tools
@@ -86,11 +104,14 @@ def _inherit(own: Sources, caller: Caller) -> Sources:
         own,
         inputs={**inputs, **own.inputs},
         context=outer.store if own.context is None else outer.store | own.context,
+        inherited=outer.store,
         blocks=own.blocks if has_blocks else outer.library,
         runtime=outer.sources.runtime if runtime is None else runtime,
         model=outer.sources.model if runtime is None else own.model,
         tools=own.tools if has_tools else list(outer.providers),
-        config=config.model_copy(update=_NOT_INHERITED | changes),
+        config=config.model_copy(update=NOT_INHERITED)
+        .overlaid(own.config)
+        .model_copy(update=fixed),
         is_part=True,
     )
 

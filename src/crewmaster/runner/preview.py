@@ -1,25 +1,28 @@
 """What a run would do and send, found without calling a model, a tool or a function."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from crewmaster._compiler.inputs import missing_inputs
 from crewmaster._names import type_name
 from crewmaster.errors import ConfigurationError
-from crewmaster.execution.config import ExecutionConfig
+from crewmaster.execution import paths
 from crewmaster.execution.journal import RecordStatus
 from crewmaster.execution.runtime import RuntimeRequest
-from crewmaster.operations.inputs import missing_inputs
 from crewmaster.operations.nodes import Binding, PlanNode
 from crewmaster.operations.plans import ExecutionPlan
-from crewmaster.runner.lifecycle import load_services
-from crewmaster.runner.prompt import write_prompt
-from crewmaster.runner.reuse import A_FUNCTION, WouldRun, forcing, unless_declared
-from crewmaster.runner.scheduler import Scheduler, Step
-from crewmaster.runner.seam import Seam
-from crewmaster.runner.session import Session
-from crewmaster.runner.tool_round import TurnTools
-from crewmaster.runner.turn import Turn
+from crewmaster.runner.request import load_services
+from crewmaster.runner.scheduler import Scheduler
+from crewmaster.runner.state.failures import WouldRun
+from crewmaster.runner.state.recorder import Recorder
+from crewmaster.runner.state.reuse_keys import A_FUNCTION, forcing, obstacle_of
+from crewmaster.runner.state.run import Run
+from crewmaster.runner.state.step import Step
+from crewmaster.runner.turn.loop import Turn
+from crewmaster.runner.turn.prompt import write_prompt
+from crewmaster.runner.turn.tool_round import TurnTools
+from crewmaster.runner.worker import LocalWorker
 
 __all__ = ["Forecast", "forecast", "render_requests"]
 
@@ -35,37 +38,42 @@ class Forecast:
 
 async def forecast(plan: ExecutionPlan[Any]) -> list[Forecast]:
     """What ``reuse=True`` would do with this plan's inputs. Only `when` and checks are called."""
-    config = plan.sources.config.model_copy(update={"keep_going": True, "observers": ()})
-    journal, *_ = await load_services(config.model_copy(update={"engine": None}))
-    if journal is None:
+    run = await _preview_of(plan)
+    if not run.recorder.is_durable:
         raise ConfigurationError("What would be reused depends on a journal. Set one.")
     if missing := missing_inputs(plan.inputs, plan.store, plan.nodes):
         raise ConfigurationError("What would be reused depends on the inputs. " + str(missing[0]))
-    seam = Seam("preview", config, journal)
-    seam.previewing = True
-    session = _Foresight(plan, config, seam)
-    await Scheduler(plan.root, plan.store, session, config).run()
+    worker = _PreviewWorker(run)
+    await Scheduler(plan.root, plan.store, worker, run.config, {}).run()
     return [
         each
         for node in plan.nodes
-        for each in session.found.get(node) or [await session.unreached(node)]
+        for each in worker.found.get(node) or [await worker.unreached(node)]
     ]
 
 
-class _Foresight(Session):
-    def __init__(self, plan: ExecutionPlan[Any], config: ExecutionConfig, seam: Seam) -> None:
-        super().__init__(plan, config, seam)
+async def _preview_of(plan: ExecutionPlan[Any]) -> Run:
+    config = plan.sources.config.overlaid({"keep_going": True, "observers": (), "engine": None})
+    services = await load_services(config)
+    recorder = Recorder("preview", services.journal, is_preview=True)
+    plan = replace(plan, sources=replace(plan.sources, config=config))
+    return Run(plan, recorder, middleware=services.middleware)
+
+
+class _PreviewWorker(LocalWorker):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
         self.found: dict[PlanNode, list[Forecast]] = {}
 
     async def unreached(self, node: PlanNode) -> Forecast:
         """What is known of an operation that waits for one that would run."""
-        site = self.site(Step(node, node.path, "", node.path))
+        context = self.context(Step.at(node))
         obstacle = A_FUNCTION if node.function else None
         for role in node.roles.values():
-            tools = TurnTools(site, self.toolbox, role, node.operation.produces, node.path)
+            tools = TurnTools(context, self.toolbox, role, node.operation.produces, node.path)
             await tools.open()
-            obstacle = obstacle or tools.obstacle_to_reuse()
-        if reason := unless_declared(site, obstacle) or forcing(site):
+            obstacle = obstacle or tools.side_effects()
+        if reason := obstacle_of(context, obstacle) or forcing(context):
             return Forecast(node.path, "run", reason)
         return Forecast(node.path, "depends", "it waits for a result that may change")
 
@@ -74,7 +82,7 @@ class _Foresight(Session):
             reason = getattr(outcome, "message", str(outcome))
             reason = reason if isinstance(outcome, WouldRun) else f"it may fail: {reason}"
             self.found.setdefault(step.node, []).append(Forecast(step.path, "run", reason))
-        elif step.path in self.reused and status == "done":
+        elif self.reused.get(step.path) and status == "done":
             unchanged = Forecast(step.path, "reuse", "nothing has changed")
             self.found.setdefault(step.node, []).append(unchanged)
         elif status == "skipped":
@@ -99,14 +107,12 @@ async def render_requests(
     own = [each for each in plan.inputs if node.path in each.consumers]
     if missing := missing_inputs(own, plan.store, plan.nodes):
         raise ConfigurationError(str(missing[0]))
-    config = plan.sources.config
-    journal, *_ = await load_services(config.model_copy(update={"engine": None, "observers": ()}))
-    session = Session(plan, config, Seam("preview", config, journal))
-    site = session.site(Step(node, node.path, "", node.path, dict(values)))
-    requests = {}
+    worker = LocalWorker(await _preview_of(plan))
+    context, requests = worker.context(Step(node, node.path, "", node.path, dict(values))), {}
     for role in node.roles.values():
-        path, produces = f"{node.path}@{role.agent.name}", node.operation.produces
-        turn = Turn(site, session.toolbox, role, write_prompt(site, role), produces, path)
-        await turn.open()
-        requests[role.agent.name] = turn.request(0, with_tools=config.max_model_rounds > 1)
+        path, produces = paths.turn(node.path, role.agent.name), node.operation.produces
+        turn = Turn(context, worker.toolbox, role, write_prompt(context, role), produces, path)
+        await turn.tools.open()
+        with_tools = worker.run.config.max_model_rounds > 1
+        requests[role.agent.name] = turn.request(0, with_tools=with_tools)
     return requests

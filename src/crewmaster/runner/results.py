@@ -9,7 +9,8 @@ from crewmaster.collaboration.protocol import CollaborationResult
 from crewmaster.errors import CrewMasterError, OperationSkippedError, RunPaused
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import RunStatus
-from crewmaster.execution.runtime import Message, TokenUsage
+from crewmaster.execution.runtime import Message, ReplyDetails, TokenUsage
+from crewmaster.operations.items import Item
 from crewmaster.operations.nodes import PlanNode
 
 __all__ = ["RunResult"]
@@ -33,6 +34,14 @@ class RunResult(Generic[T_co]):
     collaborations: Mapping[str, CollaborationResult[Any]] = field(default_factory=dict)
     messages: Sequence[Message] = field(default=(), repr=False)
     """If the root operation is one agent's turn: its conversation."""
+    items: Mapping[str, Sequence[Item[Any, Any]]] = field(default_factory=dict, repr=False)
+    """Every item of each list with ``on_error="collect"``, even if the run did not complete."""
+    details: Mapping[str, ReplyDetails] = field(default_factory=dict, repr=False)
+    """Reasoning, citations and log-probabilities, for the answers that came with any."""
+    reused: Mapping[str, bool] = field(default_factory=dict, repr=False)
+    """For each operation or item that did work: whether its result is an earlier run's."""
+    warnings: Sequence[str] = ()
+    """What may be out of date, such as inputs that a resumed run did not take."""
 
 
 def output_of(result: RunResult[Any], root: PlanNode) -> Any:

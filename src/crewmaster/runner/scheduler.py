@@ -4,40 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import enum
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from crewmaster._loops import together
-from crewmaster._values import adapter, digest, plain
+from crewmaster._values import adapter
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.errors import (
     BudgetExceededError,
-    ConfigurationError,
     CrewMasterError,
     ExecutionError,
     RunPaused,
     RunTimeoutError,
 )
+from crewmaster.execution import paths
 from crewmaster.execution.config import ExecutionConfig
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import RecordStatus, RunStatus
+from crewmaster.operations.items import Item, ItemError
 from crewmaster.operations.nodes import Assembly, Binding, PlanNode
-
-
-@dataclass(slots=True)
-class Step:
-    """One operation at one place in a run."""
-
-    node: PlanNode
-    path: str
-    parent: str
-    slot: str
-    """The path with each item's index replaced by its count among equal items. Reuse goes by
-    this, so that it survives a list's reordering and still keeps equal items apart."""
-    values: dict[Binding, Any] = field(default_factory=dict)
-    """What other operations gave it. The run's own inputs are not in here."""
+from crewmaster.runner.state.failures import as_run_error, is_job_fault, is_own_cancellation
+from crewmaster.runner.state.item_progress import ItemProgress, ListProgress
+from crewmaster.runner.state.step import Step
 
 
 class Worker(Protocol):
@@ -55,6 +44,9 @@ class Worker(Protocol):
     async def report(self, step: Step, status: RecordStatus, outcome: Any = None) -> None:
         """Hear that a step started or ended, with its result or error."""
 
+    async def land_calls(self) -> None:
+        """Let the model calls in flight be stored, before a failure cancels them."""
+
 
 class _Absent(enum.Enum):
     SKIPPED = enum.auto()
@@ -71,17 +63,21 @@ class _Frame:
 
     outer: _Frame | None
     items: dict[PlanNode, Any] = field(default_factory=dict)
+    progress: ItemProgress | None = None
+    """That of the innermost item."""
     composite: PlanNode | None = None
     results: dict[PlanNode, Any] = field(default_factory=dict)
+    item_lists: dict[PlanNode, list[Item[Any, Any]]] = field(default_factory=dict)
     awaited: dict[PlanNode, asyncio.Event] = field(default_factory=dict)
 
-    async def result(self, node: PlanNode) -> Any:
+    async def result(self, node: PlanNode, *, as_items: bool = False) -> Any:
         frame = self
         while frame.composite is not node.parent and frame.outer:
             frame = frame.outer
         if node not in frame.results:
             await frame.awaited.setdefault(node, asyncio.Event()).wait()
-        return frame.results[node]
+        result = frame.results[node]
+        return frame.item_lists[node] if as_items and not isinstance(result, _Absent) else result
 
     def finish(self, node: PlanNode, result: Any) -> None:
         self.results[node] = result
@@ -93,8 +89,15 @@ class Scheduler:
     """One pass over a plan."""
 
     def __init__(
-        self, root: PlanNode, inputs: ContextStore, worker: Worker, config: ExecutionConfig
+        self,
+        root: PlanNode,
+        inputs: ContextStore,
+        worker: Worker,
+        config: ExecutionConfig,
+        failed_items: Mapping[str, ItemError],
     ) -> None:
+        """`failed_items` are those that an earlier pass collected, by path. They stay failed."""
+        self._failed_items, self._is_stopping = failed_items, False
         self._root, self._inputs, self._worker, self._config = root, inputs, worker, config
         self._at_work = asyncio.Semaphore(config.max_concurrency)
         self._root_path = root.path
@@ -102,10 +105,12 @@ class Scheduler:
         self.artifacts: dict[str, Any] = {}
         self.errors: list[CrewMasterError] = []
         self.interrupts: dict[str, Interrupt] = {}
+        self.items: dict[str, list[Item[Any, Any]]] = {}
+        """By path, the lists whose failures are collected."""
 
     async def run(self, root: Step | None = None) -> RunStatus:
         """`root` places the plan inside another run."""
-        root = root or Step(self._root, self._root_path, "", self._root_path)
+        root = root or Step.at(self._root)
         self._root_path = root.path
         try:
             async with asyncio.timeout(self._config.run_timeout):
@@ -125,14 +130,11 @@ class Scheduler:
 
     def short(self, path: str) -> str:
         """A path below the root; the root itself goes by its name."""
-        below = path.removeprefix(self._root_path)
-        return below[1:] if below.startswith("/") else self._root.name + below
+        return paths.relative(path, self._root_path, self._root.name)
 
     async def _lane(self, nodes: Sequence[PlanNode], parent: Step, frame: _Frame) -> None:
         for node in nodes:
-            name = node.name
-            step = Step(node, f"{parent.path}/{name}", parent.path, f"{parent.slot}/{name}")
-            frame.finish(node, await self._operation(step, frame))
+            frame.finish(node, await self._operation(parent.child(node), frame))
 
     async def _operation(self, step: Step, frame: _Frame) -> Any:
         for earlier in step.node.after:
@@ -146,6 +148,8 @@ class Scheduler:
             outcome = await (self._each(step, frame, items) if items else self._once(step, frame))
         except RunPaused as pause:
             self.interrupts.update((interrupt.id, interrupt) for interrupt in pause.interrupts)
+            if frame.progress:
+                frame.progress.pause()
             await self._worker.report(step, "paused")
             return _Absent.BLOCKED
         except _Abort:
@@ -155,9 +159,11 @@ class Scheduler:
             if is_own_cancellation(cause):
                 await self._worker.report(step, "cancelled")
                 raise
-            return await self._fail(step, cause)
+            return await self._fail(step, frame, cause)
         if outcome is _Absent.BLOCKED:
-            await self._worker.report(step, "failed" if self.errors else "paused")
+            fault = frame.progress.fault if frame.progress else None
+            status: RecordStatus = "failed" if self.errors or fault else "paused"
+            await self._worker.report(step, status, fault if step.is_item else None)
         elif outcome is _Absent.SKIPPED:
             await self._worker.report(step, "skipped")
         else:
@@ -166,14 +172,18 @@ class Scheduler:
             await self._worker.report(step, "done", outcome)
         return outcome
 
-    async def _fail(self, step: Step, cause: BaseException) -> _Absent:
+    async def _fail(self, step: Step, frame: _Frame, cause: BaseException) -> _Absent:
         error = as_run_error(cause, step.path)
+        is_collected = frame.progress is not None and frame.progress.fail(error)
         out_of_budget = isinstance(error, BudgetExceededError)
-        if not (out_of_budget and any(type(each) is type(error) for each in self.errors)):
+        may_be_echo = out_of_budget or (self._is_stopping and is_job_fault(error))
+        if not (is_collected or (may_be_echo and type(error) in map(type, self.errors))):
             self.errors.append(error)
         await self._worker.report(step, "failed", error)
-        if self._config.keep_going or out_of_budget:  # calls in flight are paid for: let them land
+        if is_collected or self._config.keep_going or out_of_budget:
             return _Absent.BLOCKED
+        self._is_stopping = True
+        await self._worker.land_calls()
         raise _Abort
 
     async def _once(self, step: Step, frame: _Frame) -> Any:
@@ -186,18 +196,20 @@ class Scheduler:
                     return _Absent.SKIPPED
         if node.children:
             await self._worker.report(step, "started")
-            frame = _Frame(frame, frame.items, node)
+            frame = _Frame(frame, frame.items, frame.progress, node)
             await together(self._lane(lane, step, frame) for lane in node.lanes)
             if any(result is _Absent.BLOCKED for result in frame.results.values()):
                 return _Absent.BLOCKED
         if absent := await self._collect(node.bindings, step, frame):
             return absent
         if node.assembly:
-            value = _assemble(node, node.assembly, frame.results)
+            value = _assemble(node, node.assembly, frame)
             if node.checks and value is not _Absent.SKIPPED:
                 await self._worker.verify(step, value)
             return value
         async with self._at_work:
+            if self._is_stopping:
+                return _Absent.BLOCKED
             await self._worker.report(step, "started")
             return await self._worker.produce(step)
 
@@ -208,16 +220,31 @@ class Scheduler:
         whole = self._inputs.get(source.type) if source.origin == "input" else step.values[source]
         items = _items_of(whole, node.items_field)
         await self._worker.report(step, "started")
-        results: list[Any] = [None] * len(items)
-        waiting = enumerate(zip(items, self._samples(items), strict=True))
+        results: list[Any] = [_Absent.BLOCKED] * len(items)
+        progress = ListProgress(node, len(items), frame.progress)
+        waiting = enumerate(zip(items, step.sample_numbers(items, self._config), strict=True))
 
-        async def work_through() -> None:
+        async def take_items() -> None:
             for index, (item, sample) in waiting:
-                one = Step(node, f"{step.path}[{index}]", step.path, f"{step.slot}[{sample}]")
-                inner = _Frame(frame, {**frame.items, node: item})
-                results[index] = await self._attempt(one, inner, None)
+                if progress.is_stopped or self._is_stopping:
+                    return
+                one, own = step.item(index, sample), ItemProgress(progress)
+                if not (earlier := node.collects and self._failed_items.get(one.path)):
+                    inner = _Frame(frame, {**frame.items, node: item}, own)
+                    results[index] = await self._attempt(one, inner, None)
+                if progress.finish(index, own, earlier or None):
+                    results[index] = _Absent.SKIPPED
 
-        await together(work_through() for _ in items[: self._config.max_concurrency])
+        try:
+            await together(take_items() for _ in items[: self._config.max_concurrency])
+        finally:
+            if node.collects or node.gives_items:
+                frame.item_lists[node] = [
+                    progress.item(index, item, *_outcome(results[index]))
+                    for index, item in enumerate(items)
+                ]
+                self.items.update({step.path: frame.item_lists[node]} if node.collects else {})
+        progress.refuse_too_many_failures()
         if any(result is _Absent.BLOCKED for result in results):
             return _Absent.BLOCKED
         own = [each for each in node.inputs if each.origin == "operation" and not each.optional]
@@ -226,17 +253,6 @@ class Scheduler:
             result for result in results if result is not _Absent.SKIPPED
         ]
 
-    def _samples(self, items: Sequence[Any]) -> list[int]:
-        """For each item, how many equal ones came before it."""
-        if self._config.journal is None:
-            return [0] * len(items)
-        seen: Counter[str] = Counter()
-        samples = []
-        for item in items:
-            samples.append(seen[key := digest(plain(item))])
-            seen[key] += 1
-        return samples
-
     @staticmethod
     async def _collect(bindings: Sequence[Binding], step: Step, frame: _Frame) -> _Absent | None:
         """Wait for values and put them in the step, or say why one will never come."""
@@ -244,7 +260,9 @@ class Scheduler:
             if binding.origin == "item":
                 step.values[binding] = frame.items[binding.sources[0]]
             elif binding.origin != "input":
-                results = [await frame.result(source) for source in binding.sources]
+                results = [
+                    await frame.result(s, as_items=binding.as_items) for s in binding.sources
+                ]
                 if any(result is _Absent.BLOCKED for result in results):
                     return _Absent.BLOCKED
                 present = [result for result in results if result is not _Absent.SKIPPED]
@@ -257,26 +275,10 @@ class Scheduler:
         return None
 
 
-def is_own_cancellation(cause: BaseException) -> bool:
-    """A function that awaited some other, cancelled task has merely failed."""
-    task = asyncio.current_task()
-    return isinstance(cause, asyncio.CancelledError) and bool(task and task.cancelling())
-
-
-def as_run_error(cause: BaseException, path: str) -> CrewMasterError:
-    """Anything that went wrong in an operation, as an error that names the operation."""
-    if isinstance(cause, ExecutionError):
-        cause.operation = cause.operation or path
-    if isinstance(cause, CrewMasterError) and cause.code == "contract_violation":
-        return cause
-    if isinstance(cause, ExecutionError):
-        return cause
-    ours = isinstance(cause, ConfigurationError)
-    error = ExecutionError(
-        str(cause) if ours else f"{type(cause).__name__}: {cause}", operation=path
-    )
-    error.__cause__ = cause
-    return error
+def _outcome(result: Any) -> tuple[str, Any]:
+    if isinstance(result, _Absent):
+        return "skipped" if result is _Absent.SKIPPED else "pending", None
+    return "done", result
 
 
 def _items_of(whole: Any, field: str | None) -> list[Any]:
@@ -285,11 +287,11 @@ def _items_of(whole: Any, field: str | None) -> list[Any]:
     return list(whole or ())
 
 
-def _assemble(node: PlanNode, assembly: Assembly, results: Mapping[PlanNode, Any]) -> Any:
+def _assemble(node: PlanNode, assembly: Assembly, frame: _Frame) -> Any:
     present = {
-        name: results[child]
+        name: frame.item_lists[child] if name in assembly.as_items else frame.results[child]
         for name, child in assembly.parts.items()
-        if results[child] is not _Absent.SKIPPED
+        if frame.results[child] is not _Absent.SKIPPED
     }
     if assembly.form == "mapping":
         return present

@@ -7,8 +7,10 @@ from typing import Any, get_args, get_origin
 
 from pydantic_core import to_json
 
+from crewmaster._compiler.tree import type_key
 from crewmaster._values import dump
 from crewmaster.errors import ExecutionError
+from crewmaster.execution import paths
 from crewmaster.execution.runtime import (
     RuntimeRequest,
     RuntimeResponse,
@@ -16,7 +18,6 @@ from crewmaster.execution.runtime import (
     TokenUsage,
     ToolCall,
 )
-from crewmaster.operations.tree import type_key
 
 __all__ = ["ScriptedDriver"]
 
@@ -44,6 +45,8 @@ class ScriptedDriver:
         model: str = "scripted",
     ) -> None:
         self.model = model
+        self.options: dict[str, Any] = {}
+        """Empty, so that one script may reuse the results of another."""
         self.requests: list[RuntimeRequest] = []
         entries: Mapping[Any, Any] = script if isinstance(script, Mapping) else {None: script}
         self._script = {
@@ -68,8 +71,7 @@ class ScriptedDriver:
         yield RuntimeStreamChunk("final", output=response)
 
     def _next(self, request: RuntimeRequest) -> Any:
-        operation, _, turn = request.path.rpartition("/")[2].partition("@")
-        names = [operation.partition("~")[0].partition("[")[0], turn.split("#")[0].split(":")[0]]
+        names = paths.name_of(request.path), paths.agent_of(request.path)
         for key in (*names, type_key(request.output_schema), None):
             if not isinstance(key, dict) and key in self._script:
                 entry = self._script[key]

@@ -1,24 +1,23 @@
 """What a Python function's hints and docstring say about how to call it."""
 
+import copy
 import inspect
-import re
 import sys
 import typing
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
-from pydantic_core import SchemaError, to_json
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic_core import SchemaError, from_json, to_json
 
 from crewmaster._names import without_none
+from crewmaster._stable_schemas import json_schema_of
 from crewmaster._values import adapter
 from crewmaster.errors import ConfigurationError
 
-_SECTION = re.compile(
-    r"^(?:(?:Args|Arguments|Parameters|Returns?|Raises|Yields):\s*$|\w+\n-{3,}|:param |:returns?:)",
-    re.MULTILINE,
-)
 _NEVER_INJECTED = (str, int, float, bool, bytes, list, dict, Any)
 
 
@@ -84,18 +83,36 @@ def split_arguments(
 class Arguments:
     """The parameters that a model fills in."""
 
-    def __init__(self, model: type[BaseModel]) -> None:
-        self._model = model
-        self.schema = model.model_json_schema()
+    def __init__(self, model: type[BaseModel], names: list[str]) -> None:
+        self._model, self._names = model, names
+        self.schema = json_schema_of(model)
         self.schema.pop("title", None)
         for field in self.schema["properties"].values():
             field.pop("title", None)
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Typed keyword arguments. Raises Pydantic's `ValidationError`."""
-        parsed = self._model.model_validate_json(to_json(arguments))
-        fields = self._model.model_fields.items()
-        return {field.alias or name: getattr(parsed, name) for name, field in fields}
+        """Return typed keyword arguments. Raises Pydantic's `ValidationError`."""
+        try:
+            # By name too: that is how one tool's result shows a model that the next tool takes.
+            parsed = self._model.model_validate_json(to_json(arguments), by_name=True)
+        except ValidationError as error:
+            if (decoded := _decoded(arguments, error)) == arguments:
+                raise
+            return self.validate(decoded)
+        return dict(zip(self._names, parsed.__dict__.values(), strict=False))
+
+
+def _decoded(arguments: dict[str, Any], error: ValidationError) -> dict[str, Any]:
+    """Return the arguments with JSON text decoded wherever an object or a list was wanted."""
+    decoded = copy.deepcopy(arguments)
+    for finding in error.errors(include_url=False):
+        holder: Any = decoded
+        for step in finding["loc"] if finding["type"].endswith("_type") else ():
+            with suppress(LookupError, TypeError, ValueError):  # a step may name a union's member
+                if isinstance(value := holder[step], str) and value.lstrip()[:1] in ("{", "["):
+                    holder[step] = from_json(value)
+                holder = value if isinstance(value, dict | list) else None
+    return decoded
 
 
 class Signature:
@@ -103,8 +120,8 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.parameters = parameters_of(function)
-        self._docstring = inspect.getdoc(getattr(function, "func", function)) or ""
-        self.description = _SECTION.split(self._docstring, maxsplit=1)[0].strip()
+        _refuse_unusable(function, self.parameters)
+        self.description, self._described = _read_docstring(getattr(function, "func", function))
         self.opaque = frozenset(p.name for p in self.parameters if not _has_schema(p.annotation))
         """Parameters that no model could fill in, so they must be injected."""
         self._arguments: dict[frozenset[str], Arguments] = {}
@@ -119,19 +136,26 @@ class Signature:
 
     def arguments(self, hidden: frozenset[str]) -> Arguments:
         if hidden not in self._arguments:
+            shown = [each for each in self.parameters if each.name not in hidden | self.opaque]
+            # Real names may clash with BaseModel's own.
             fields: dict[str, Any] = {
-                f"field_{index}": self._field(each)  # real names may clash with BaseModel's own
-                for index, each in enumerate(self.parameters)
-                if each.name not in hidden | self.opaque
+                f"field_{n}": self._field(each) for n, each in enumerate(shown)
             }
             model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self._arguments[hidden] = Arguments(model)
+            self._arguments[hidden] = Arguments(model, [each.name for each in shown])
         return self._arguments[hidden]
 
     def _field(self, parameter: Parameter) -> tuple[Any, Any]:
         hint = Any if parameter.annotation is inspect.Parameter.empty else parameter.annotation
-        details: dict[str, Any] = {"alias": parameter.name}
-        if description := _describe(parameter.name, self._docstring):
+        notes = typing.get_args(hint)[1:] if typing.get_origin(hint) is Annotated else ()
+        own = [each for each in (*notes, parameter.default) if isinstance(each, FieldInfo)]
+        details: dict[str, Any] = {}
+        if not any(each.alias or each.validation_alias for each in own):
+            details["alias"] = parameter.name
+        text = next(
+            (each for each in notes if isinstance(each, str) and each != "crewmaster.All"), ""
+        )
+        if description := self._described.get(parameter.name) or text:
             details["description"] = description
         return Annotated[hint, Field(**details)], ... if parameter.required else parameter.default
 
@@ -158,14 +182,39 @@ def _has_schema(annotation: Any) -> bool:
     return True
 
 
-def _describe(name: str, docstring: str) -> str:
-    """A parameter's description in a Google, Sphinx or NumPy docstring."""
-    further = r"(?:\n\1[ \t]+\S.*)*"
-    for pattern in (
-        rf"^([ \t]+){name}(?: \(.*?\))?:(.*{further})",
-        rf"^([ \t]*):param (?:[^:\n]+ )?{name}:(.*{further})",
-        rf"^([ \t]*){name}(?: : .*)?$({further})",
-    ):
-        if match := re.search(pattern, docstring, re.MULTILINE):
-            return " ".join(match[2].split())
-    return ""
+def _refuse_unusable(function: Callable[..., Any], parameters: list[Parameter]) -> None:
+    name = function_name(function)
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    if parameters and parameters[0].name in ("self", "cls") and owner[-1:] not in ("", ">"):
+        raise ConfigurationError(
+            f"{owner}.{name} is a method, and no model can fill in '{parameters[0].name}'. Leave "
+            f"@tool off, and make the tool from an instance: tool(instance.{name})."
+        )
+    for each in parameters:
+        try:
+            adapter(Any if each.annotation is inspect.Parameter.empty else each.annotation)
+        except (PydanticUserError, SchemaError, TypeError) as error:
+            if getattr(error, "code", None) == "typed-dict-version":
+                raise ConfigurationError(
+                    f"'{each.name}' of {name} is a typing.TypedDict, which Pydantic cannot read on "
+                    "Python 3.11. Import TypedDict from typing_extensions."
+                ) from None
+
+
+def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
+    """Return a docstring's description, and its parameters' in Google, Sphinx or NumPy style."""
+    text = inspect.getdoc(function) or ""
+    if ":" not in text and "---" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(f"\n{text}")
+    described = {
+        each.arg_name: " ".join((each.description or "").split()) for each in parsed.params
+    }
+    kept = [
+        each
+        for each in parsed.meta
+        if each.args[0] in ("param", "returns", "return", "raises", "yields")
+    ]
+    return (parsed.description or "").strip() if kept else text, described

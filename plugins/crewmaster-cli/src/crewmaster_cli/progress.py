@@ -6,6 +6,7 @@ import time
 from collections import Counter
 
 from crewmaster import RuntimeStreamChunk, TokenUsage
+from crewmaster.execution import paths
 from crewmaster_cli import terminal
 
 _REDRAW_SECONDS = 0.1
@@ -20,7 +21,7 @@ class Progress:
         self._drawn_at, self._drawn_width = 0.0, 0
 
     def show(self, chunk: RuntimeStreamChunk) -> None:
-        name = chunk.path.partition("/")[2] or chunk.path
+        name = paths.below_root(chunk.path)
         match chunk.kind:
             case "node_start":
                 self._began[name] = time.monotonic()

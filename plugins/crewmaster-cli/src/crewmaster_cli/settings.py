@@ -47,7 +47,7 @@ def applied(config: ExecutionConfig, changes: Mapping[str, Any]) -> ExecutionCon
         data = assigned(
             data, key, value, plugin_names=() if key[:4] == "cfg." else _PLUGIN_SETTINGS
         )
-    return config.replace(**data)
+    return config.overlaid(data)
 
 
 def assigned(data: Any, key: str, value: Any, plugin_names: Iterable[str] = ()) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
 from crewmaster import ConfigurationError
+from crewmaster.execution import paths
 from crewmaster.execution.journal import Journal, Record, RunInfo
 from crewmaster.execution.records import latest
 from crewmaster.plugins import did_you_mean, type_name
@@ -48,9 +49,11 @@ class EarlierRun:
     records: dict[tuple[str, str], Record]
 
     def input(self, kind: Any) -> Any:
-        stored = self.records["snapshot", "#snapshot"].data["data"]
+        stored = self.records["snapshot", paths.SNAPSHOT].data["data"]
         by_name = {name.rpartition(":")[2]: value for name, value in stored.items()}
         name = kind.__qualname__ if isinstance(kind, type) else type_name(kind)
+        if isinstance(by_name[name], dict) and by_name[name]["type"] == "masked":
+            raise LookupError(name)
         return _typed(untagged(by_name[name]), kind)
 
     def output(self, path: str, kind: Any) -> Any:
@@ -78,6 +81,10 @@ def untagged(data: Any) -> Any:
     if data["type"] == "dict":
         pairs = ((untagged(key), untagged(item)) for key, item in data["value"])
         return {str(key) if isinstance(key, list | dict) else key: item for key, item in pairs}
+    if "set" in data:
+        return {name: untagged(field) for name, field in data["value"].items()}
+    if data["type"] == "masked":
+        return "(it holds a secret)"
     is_collection = data["type"] in ("tuple", "set", "frozenset")
     return untagged(data["value"]) if is_collection else data["value"]
 

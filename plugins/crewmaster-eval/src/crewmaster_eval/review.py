@@ -16,7 +16,6 @@ from crewmaster_eval.judges import Judge, PreparedJudge
 from crewmaster_eval.results import Outcome, ReviewResult, VariantResult
 from crewmaster_eval.rules import Equals, Rule
 from crewmaster_eval.trials import SCOPE, PreparedVariant, ReviewRun, Trial
-from crewmaster_eval.variants import overlaid
 from crewmaster_tables import ReadOptions, column_name, printable
 
 Scorer = Callable[[Trial], Any] | Judge
@@ -187,7 +186,7 @@ def _prepare(
     folder: Path,
 ) -> PreparedVariant:
     try:
-        settings = overlaid(config, changes)
+        settings = config.overlaid(changes, deep=True)
         if settings.pipeline and settings.pipeline != config.pipeline:
             operation = settings.load(settings.pipeline)
         prepared = PreparedVariant(name, operation, settings, answers, folder)

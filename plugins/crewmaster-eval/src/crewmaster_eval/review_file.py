@@ -12,7 +12,6 @@ from crewmaster.plugins import Many, did_you_mean, installed
 from crewmaster_eval.judges import Judge
 from crewmaster_eval.review import PerformanceReview, Scorer
 from crewmaster_eval.rules import RULES
-from crewmaster_eval.variants import overlaid
 from crewmaster_tables import ReadOptions
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+:")
@@ -41,7 +40,7 @@ def load_review(
 ) -> PerformanceReview:
     file, project = ReviewFile.from_file(path), path.with_name("crewmaster.yaml")
     shared = ExecutionConfig.from_file(project) if project.exists() else ExecutionConfig()
-    config = overlaid(shared, file)
+    config = shared.overlaid(file, deep=True)
     if not config.pipeline:
         raise ConfigurationError(f"Set 'pipeline: module:attribute' in {path} or in {project}.")
     cases = dataset or (path.parent / file.dataset if file.dataset else None)

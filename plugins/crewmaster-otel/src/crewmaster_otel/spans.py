@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
+from crewmaster.execution import paths
 from crewmaster.execution.journal import Record
 from crewmaster_otel.attributes import Attributes, describe, encodable, failure_of, span_name
 from crewmaster_otel.content import content_of
@@ -58,7 +59,11 @@ class Spans:
     def _open(self, run_id: str, record: Record) -> _Open:
         parent = self._parent(run_id, record)
         content = content_of(record) if self._capture else {}
-        if parent and record.kind == "model" and record.path.endswith("#model.0"):
+        if (
+            parent
+            and record.kind == "model"
+            and record.path == paths.effect(record.parent, "model", 0)
+        ):
             content |= parent.content  # only a turn's first call is sent exactly its prompt
         span = self._tracer.start_span(
             span_name(record),

@@ -26,6 +26,11 @@ class ContextStore:
         wanted = get_args(kind)[0] if is_list else kind
         for each in value if is_list else [value]:
             if isinstance(wanted, type) and not _fits(each, wanted):
+                if repr(type(each)) == repr(wanted):
+                    raise ConfigurationError(
+                        f"The class {type_name(wanted)} was defined again, as by a notebook cell, "
+                        "and this value is of the other definition. Make the value again."
+                    )
                 raise ConfigurationError(
                     f"A {type_name(type(each))} was given for {type_name(kind)}. "
                     f"Pass an instance of {type_name(wanted)}."

@@ -5,10 +5,10 @@ from typing import Any
 
 from crewmaster._definition import listed
 from crewmaster._names import did_you_mean
-from crewmaster.agents.prompts.checker import check_blocks
-from crewmaster.agents.prompts.library import Library, as_block_store
-from crewmaster.agents.prompts.rendering import NAMESPACES, joined, render
-from crewmaster.agents.prompts.shapes import Known
+from crewmaster._templates.checker import check_blocks
+from crewmaster._templates.library import Library, as_block_store
+from crewmaster._templates.rendering import NAMESPACES, joined, render
+from crewmaster._templates.shapes import Known
 from crewmaster.errors import ConfigurationError, PlanBuildError
 
 __all__ = ["PromptEngine"]

@@ -2,16 +2,16 @@
 
 ``Job``
     The caller's end: it is handed to `Engine.run`.
-``Course``
+``EngineScheduler``
     The kernel's scheduler, with no I/O, clock or randomness, so that an engine may replay it.
-``Outpost``
-    A worker's end: it does one operation at a time, through the ordinary turn and seam.
+``EngineWorker``
+    A worker's end: it does one operation at a time, through the ordinary turn and call pipeline.
 
 An engine carries JSON between them, in this order::
 
-    briefing = await outpost.brief(job.run_id)
-    course = outpost.course(briefing, dispatch)   # dispatch(task) reaches some outpost.perform
-    ending = await outpost.conclude(await course.run())
+    briefing = await worker.brief(job.run_id)
+    scheduler = worker.course(briefing, dispatch)   # dispatch(task) reaches some worker.perform
+    ending = await worker.conclude(await scheduler.run())
     result = await job.result(ending)
 
 Every effect is in the shared journal, so a task may be performed again, anywhere, at no cost for
@@ -19,8 +19,13 @@ what had finished. A task's failure is a value: the kernel has retried what is w
 an engine retries only when a worker is lost or a method raises.
 """
 
-from crewmaster.runner.remote.course import Course, Dispatch
+from crewmaster.runner.remote.engine_scheduler import Dispatch, EngineScheduler
+from crewmaster.runner.remote.engine_worker import EngineWorker
 from crewmaster.runner.remote.job import Job
-from crewmaster.runner.remote.outpost import Outpost
 
-__all__ = ["Course", "Dispatch", "Job", "Outpost"]
+__all__ = ["Course", "Dispatch", "EngineScheduler", "EngineWorker", "Job", "Outpost"]
+
+Course = EngineScheduler
+"""Another name for `EngineScheduler`."""
+Outpost = EngineWorker
+"""Another name for `EngineWorker`."""

@@ -9,16 +9,20 @@ from typing import Any
 from crewmaster._values import load
 from crewmaster.collaboration.protocol import CollaborationResult
 from crewmaster.errors import ConfigurationError, ExecutionError, JournalError
+from crewmaster.execution import paths
 from crewmaster.execution.config import ExecutionConfig
+from crewmaster.execution.engine import Engine
 from crewmaster.execution.interrupts import Interrupt
 from crewmaster.execution.journal import Journal, Record, RunStatus
-from crewmaster.execution.runtime import RuntimeStreamChunk, TokenUsage
+from crewmaster.execution.runtime import Citation, ReplyDetails, RuntimeStreamChunk, TokenUsage
 from crewmaster.operations.plans import ExecutionPlan
-from crewmaster.runner.lifecycle import last_status
 from crewmaster.runner.remote.wire import Json, Wire, error_from
 from crewmaster.runner.results import RunResult
-from crewmaster.runner.seam import describe_failure
-from crewmaster.runner.stream import Channel
+from crewmaster.runner.state.claim import last_status
+from crewmaster.runner.state.failures import describe_failure
+from crewmaster.runner.state.run import Run
+from crewmaster.runner.state.stored_values import restore
+from crewmaster.runner.state.stream import ChunkQueue
 
 
 class Job:
@@ -30,7 +34,7 @@ class Job:
         plan: ExecutionPlan[Any],
         config: ExecutionConfig,
         journal: Journal,
-        channels: Sequence[Channel],
+        channels: Sequence[ChunkQueue],
         earlier: Sequence[Record] = (),
     ) -> None:
         self.run_id, self.plan, self.config, self.journal = run_id, plan, config, journal
@@ -44,20 +48,22 @@ class Job:
 
     @property
     def wants_detail(self) -> bool:
-        """The `detail` to give `Outpost.perform`."""
+        """The `detail` to give `EngineWorker.perform`."""
         return any(channel.detail for channel in self._channels)
 
     async def emit(self, data: Json) -> None:
-        """Pass on a chunk that `Outpost.perform` gave out. It waits for a slow consumer."""
+        """Pass on a chunk that `EngineWorker.perform` gave out. It waits for a slow consumer."""
         chunk = RuntimeStreamChunk(**data)
         if chunk.artifact is not None and self._wire.node_at(chunk.path):
             artifact = self._wire.result(chunk.path, chunk.artifact)
             chunk = chunk.model_copy(update={"artifact": artifact})
+        if chunk.kind == "citation":
+            chunk = chunk.model_copy(update={"output": Citation(**chunk.output)})
         for channel in self._channels:
             await channel.put(chunk)
 
     async def result(self, ending: Json) -> RunResult[Any]:
-        """The typed result for what `Outpost.conclude` returned. An author's mistake is raised."""
+        """Return the typed result of what `conclude` gave. An author's mistake is raised."""
         artifacts = {n: self._wire.result(path, data) for n, path, data in ending["artifacts"]}
         errors = [*map(error_from, ending["errors"])]
         for error in errors:
@@ -79,6 +85,12 @@ class Job:
             sorted(interrupts, key=lambda each: each.path),
             errors,
             dict(map(self._collaboration, ending["collaborations"])),
+            items={
+                self._short(p): self._wire.items(p, data) for p, data in ending.get("items", ())
+            },
+            details={self._short(p): ReplyDetails(**data) for p, data in ending.get("details", ())},
+            reused={self._short(path): reused for path, reused in ending.get("reused", ())},
+            warnings=tuple(ending.get("warnings", ())),
         )
 
     async def stop(self, cause: BaseException, *, began: bool) -> None:
@@ -100,5 +112,18 @@ class Job:
     def _collaboration(self, entry: Json) -> tuple[str, CollaborationResult[Any]]:
         """Its transcript holds JSON: the types that a protocol asked for are its own."""
         result, path = load(entry["collaboration"], CollaborationResult), entry["path"]
-        name = path.removeprefix(f"{self.plan.root.path}/")
-        return name, replace(result, output=self._wire.result(path, entry["output"]))
+        stored = {"value": entry["output"], **entry}
+        output = restore(stored, self._wire.result_type(path))
+        return self._short(path), replace(result, output=output)
+
+    def _short(self, path: str) -> str:
+        return paths.relative(path, self.plan.root.path, self.plan.root.name)
+
+
+async def hand_over(engine: Engine, run: Run) -> RunResult[Any]:
+    """Give a run whose start is in the journal to an engine, and wait for its result."""
+    journal = run.recorder.journal
+    assert journal is not None
+    return await engine.run(
+        Job(run.id, run.plan, run.config, journal, run.listeners, run.recorder.records)
+    )

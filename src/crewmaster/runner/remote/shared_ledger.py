@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from crewmaster.execution.config import Budget
 from crewmaster.execution.journal import Journal
-from crewmaster.runner.ledger import Ledger, Spending
+from crewmaster.runner.state.ledger import Ledger, Spending
 
 _DOCUMENT = "spent"
 

@@ -1,12 +1,12 @@
 """Steps, values and errors as JSON, and back by the plan's own types."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from typing_extensions import TypedDict  # Pydantic's own dependency; it refuses typing's on 3.11
 
-from crewmaster._values import adapter, dump, load
+from crewmaster._names import type_name
+from crewmaster._values import load, plain
 from crewmaster.errors import (
     ConfigurationError,
     CrewMasterError,
@@ -15,13 +15,17 @@ from crewmaster.errors import (
     RunChangedError,
     error_class,
 )
+from crewmaster.execution import paths
+from crewmaster.operations.items import Item, ItemError
 from crewmaster.operations.nodes import Binding, PlanNode
-from crewmaster.runner.scheduler import Step
-from crewmaster.runner.seam import blamed_effects, describe_failure
+from crewmaster.runner.state.failures import blamed_effects, describe_failure, is_job_fault
+from crewmaster.runner.state.item_progress import item_class
+from crewmaster.runner.state.step import Step
+from crewmaster.runner.state.stored_values import restore, store
 
 Json = dict[str, Any]
 
-_INDEX = re.compile(r"\[\d+\]")
+_EXACT = "crewmaster:exact"
 
 
 class Wire:
@@ -31,13 +35,34 @@ class Wire:
 
     def node_at(self, path: str) -> PlanNode | None:
         """None for a path inside a plan that a function or a tool runs."""
-        return self._nodes.get(_INDEX.sub("", path))
+        return self._nodes.get(paths.without_indexes(path))
 
     def pack_result(self, path: str, value: Any) -> Any:
-        return _pack(value, self._result_type(path))
+        return _pack(value, self.result_type(path))
 
     def result(self, path: str, data: Any) -> Any:
-        return _unpack(data, self._result_type(path))
+        return unpack(data, self.result_type(path))
+
+    def pack_items(self, path: str, items: Sequence[Item[Any, Any]]) -> list[Any]:
+        node = self._nodes[paths.without_indexes(path)]
+        given, made = node.item_type, self._one_result(node)
+        return [
+            [_pack(each.input, given), _pack(each.output, made), each.status, plain(each.error)]
+            for each in items
+        ]
+
+    def items(self, path: str, data: list[Any]) -> list[Item[Any, Any]]:
+        node = self._nodes[paths.without_indexes(path)]
+        kind, made = item_class(node), self._one_result(node)
+        return [
+            kind.model_construct(
+                input=unpack(given, node.item_type),
+                output=unpack(output, made),
+                status=status,
+                error=error and ItemError(**error),
+            )
+            for given, output, status, error in data
+        ]
 
     def pack_step(self, step: Step) -> Json:
         values = [
@@ -48,17 +73,21 @@ class Wire:
         return {"path": step.path, "parent": step.parent, "slot": step.slot, "values": values}
 
     def step(self, data: Json) -> Step:
-        node = self._nodes[_INDEX.sub("", data["path"])]
+        node = self._nodes[paths.without_indexes(data["path"])]
         given = ((node.bindings[index], value) for index, value in data["values"])
-        values = {binding: _unpack(value, self._type_of(binding)) for binding, value in given}
+        values = {binding: unpack(value, self._type_of(binding)) for binding, value in given}
         return Step(node, data["path"], data["parent"], data["slot"], values)
 
-    def _result_type(self, path: str) -> Any:
-        node = self._nodes[_INDEX.sub("", path)]
-        return self._one_result(node) if path.endswith("]") else self._whole_result(node)
+    def result_type(self, path: str) -> Any:
+        node = self._nodes[paths.without_indexes(path)]
+        return (
+            self._one_result(node)
+            if paths.item_index(path) is not None
+            else self._whole_result(node)
+        )
 
     def _type_of(self, binding: Binding) -> Any:
-        if binding.origin == "item":
+        if binding.origin == "item" or binding.as_items:
             return binding.type
         kind = self._whole_result(binding.sources[0])
         return list[kind] if binding.origin == "all" else kind  # type: ignore[valid-type]
@@ -77,7 +106,7 @@ class Wire:
 
 
 def pack_list(items: Any, kind: Any) -> Any:
-    return _pack(adapter(kind).validate_python(items), kind)
+    return _pack(items, kind)
 
 
 def pack_error(error: BaseException) -> Json:
@@ -88,6 +117,7 @@ def pack_error(error: BaseException) -> Json:
         "operation": getattr(error, "operation", None),
         "effects": blamed_effects(error),
         "reply": getattr(error, "reply", ""),
+        "stops_job": is_job_fault(error),
     }
 
 
@@ -96,13 +126,23 @@ def error_from(data: Json) -> CrewMasterError:
     if not issubclass(kind, ExecutionError):
         return (ConfigurationError if kind is PlanBuildError else kind)(data["error"])
     error = kind(data["error"], operation=data["operation"])
-    vars(error).update(effects=tuple(data["effects"]), reply=data["reply"])
+    vars(error).update(
+        effects=tuple(data["effects"]), reply=data["reply"], stops_job=data.get("stops_job", False)
+    )
     return error
 
 
 def _pack(value: Any, kind: Any) -> Any:
-    return None if value is None else dump(value, kind)
+    stored = {"value": None} if value is None else store(value, kind)
+    if "unstorable" in stored:
+        raise ExecutionError(
+            f"A {type_name(kind)} cannot be sent between an engine's workers, as "
+            f"{stored['unstorable']}. Share live objects through ContextStore.provide."
+        )
+    return {_EXACT: stored["exact"]} if "exact" in stored else stored["value"]
 
 
-def _unpack(data: Any, kind: Any) -> Any:
+def unpack(data: Any, kind: Any) -> Any:
+    if isinstance(data, dict) and _EXACT in data:
+        return restore({"exact": data[_EXACT]}, kind)
     return None if data is None else load(data, kind)

@@ -2,11 +2,13 @@
 
 import argparse
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from crewmaster import ExecutionPlan
+from crewmaster.execution import paths
 from crewmaster.runner.preview import Forecast, forecast
 from crewmaster_cli import diagrams, inputs, terminal
 from crewmaster_cli.exits import Exit
@@ -40,9 +42,24 @@ def main(args: argparse.Namespace) -> int:
         return Exit.OK
     terminal.result(diagrams.tree(plan))
     if foreseen := asyncio.run(_foresee(project, plan, given)):
-        rows = [(f.action, f.path.partition("/")[2] or f.path, f.reason) for f in foreseen]
-        terminal.result(f"\nWith 'crewmaster run --reuse':\n{terminal.table(rows, '  ')}")
+        table = terminal.table(_rows(foreseen), "  ")
+        terminal.result(f"\nWith 'crewmaster run --reuse':\n{table}")
     return Exit.OK
+
+
+def _rows(foreseen: Sequence[Forecast]) -> list[tuple[str, str, str]]:
+    """Return a row for each operation. Items of a list that fare alike share one, with a total."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for each in foreseen:
+        whole = paths.without_indexes(each.path)
+        groups.setdefault((each.action, whole, each.reason), []).append(each.path)
+    totals = Counter(paths.without_indexes(each.path) for each in foreseen)
+    return [
+        (action, paths.below_root(alike[0]), reason)
+        if len(alike) == 1
+        else (action, f"{paths.below_root(whole)}: {len(alike):,} of {totals[whole]:,}", reason)
+        for (action, whole, reason), alike in groups.items()
+    ]
 
 
 async def _foresee(

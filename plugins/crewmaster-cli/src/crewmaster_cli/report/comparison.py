@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 
+from crewmaster.execution import paths
 from crewmaster_cli.report.events import View
 
 Piece = tuple[str, str]
@@ -13,7 +14,6 @@ _MOST_TO_MATCH = 3000
 """Matching takes quadratic time, so a longer stretch is shown as replaced whole."""
 _LINES, _WORDS = r"[^\n]*\n|[^\n]+", r"\w+|\W"
 _CALLS = (("Model", "model", ("name", "hints")), ("Tools", "tool", ("name", "arguments", "output")))
-_INNER_PLAN = re.compile(r"~[0-9a-f]{8}(\.\d+)?")
 
 
 def compare(run: View, other: View) -> View:
@@ -46,7 +46,7 @@ def _by_place(run: View) -> dict[str, View]:
     places: dict[str, View] = {}
     repeats: dict[str, int] = {}
     for operation in run["operations"]:
-        place = _INNER_PLAN.sub("", operation["path"])
+        place = paths.without_digests(operation["path"])
         repeats[place] = repeats.get(place, 0) + 1
         places[f"{place} {repeats[place]}"] = operation
     return places
@@ -54,13 +54,13 @@ def _by_place(run: View) -> dict[str, View]:
 
 def _spared(run: View) -> tuple[str, ...]:
     """Prefixes of the inner plans that did not run, since what would start them was reused."""
-    paths = [
+    reused = [
         each["path"]
         for operation in run["operations"]
         for each in (operation, *operation["events"])
         if each.get("reused") or each.get("status") == "reused"
     ]
-    return tuple(f"{_INNER_PLAN.sub('', path)}{mark}" for path in paths for mark in "@#")
+    return tuple(f"{paths.without_digests(path)}{mark}" for path in reused for mark in "@#")
 
 
 def _facts(operation: View) -> dict[str, str | None]:

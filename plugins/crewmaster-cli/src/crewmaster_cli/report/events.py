@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from crewmaster.execution import paths
 from crewmaster.execution.journal import Record
 from crewmaster.execution.records import usage_of
 from crewmaster.plugins import readable
@@ -38,9 +39,9 @@ def events_of(records: Sequence[Record], answers: Mapping[str, Record], clock: C
             earlier.update({"error": None, **event})
             continue
         last[record.kind, record.path] = event
-        turn = last.get(("turn", record.path.rpartition("#")[0]))
+        turn = last.get(("turn", paths.owner_of(record.path)))
         if record.kind == "interrupt":
-            turn = last.get(("turn", record.parent.rpartition("#")[0]))
+            turn = last.get(("turn", paths.owner_of(record.parent)))
         (turn.setdefault("events", []) if turn else events).append(event)
     for event in events:
         _mark_rejections(event.get("events", []))

@@ -6,13 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from crewmaster.errors import JournalError
+from crewmaster.execution import paths
 from crewmaster.execution.journal import Record
 
-_FORMAT = 1
-_ITEM = re.compile(r"\[(\d+)\]")
+_FORMATS = (1, 2)
 
 
 @dataclass(eq=False)
@@ -38,7 +39,7 @@ class Node:
             pending += reversed(node.children)
 
 
-def plant(records: Sequence[Record]) -> Node | None:
+def build_tree(records: Sequence[Record]) -> Node | None:
     """The root, or None for a run that stopped before it stored its plan."""
     tree = _Tree(records)
     for record in records:
@@ -59,19 +60,16 @@ class _Tree:
         self.nodes: dict[str, Node] = {}
         self._items: dict[str, set[int]] = defaultdict(set)
         for path in {record.path for record in records}:
-            for item in _ITEM.finditer(path):
-                self._items[path[: item.start()]].add(int(item[1]))
+            for whole, index in paths.items_in(path):
+                self._items[whole].add(index)
 
     def owner(self, path: str) -> Node | None:
-        marks = [mark.start() for mark in re.finditer("[@#]", path)]
-        return next(
-            (self.nodes[path[:at]] for at in reversed(marks) if path[:at] in self.nodes), None
-        )
+        return next((self.nodes[p] for p in paths.steps_around(path) if p in self.nodes), None)
 
     def add_plan(self, snapshot: Record) -> None:
-        if snapshot.data.get("format") != _FORMAT:
+        if snapshot.data.get("format") not in _FORMATS:
             raise JournalError("The run was stored by a newer CrewMaster. Upgrade to report on it.")
-        plan, place = snapshot.data["operations"], snapshot.path.removesuffix("#snapshot")
+        plan, place = snapshot.data["operations"], paths.owner_of(snapshot.path)
         below: dict[str | None, list[str]] = defaultdict(list)
         for path, about in plan.items():
             below[about["parent"]].append(path)
@@ -82,13 +80,19 @@ class _Tree:
             node = self.nodes[path] = Node(path, name, about, parent)
             if parent:
                 parent.children.append(node)
-                node.needs = [] if is_item else [f"{parent.path}/{each}" for each in needs[key]]
+                node.needs = (
+                    [] if is_item else [paths.child(parent.path, each) for each in needs[key]]
+                )
             if about["for_each"]:
                 items = sorted(self._items[path])
-                pending += [(key, f"{path}[{n}]", f"{name}[{n}]", node, True) for n in items]
+                pending += [
+                    (key, paths.item(path, n), paths.item(name, n), node, True) for n in items
+                ]
             else:
                 names = [(child, plan[child]["name"]) for child in below[key]]
-                pending += [(child, f"{path}/{each}", each, node, False) for child, each in names]
+                pending += [
+                    (child, paths.child(path, each), each, node, False) for child, each in names
+                ]
 
 
 def _one_item(about: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -101,9 +105,9 @@ def _between_siblings(plan: Mapping[str, Any]) -> dict[str, dict[str, None]]:
     needs: dict[str, dict[str, None]] = defaultdict(dict)
     for path, about in plan.items():
         for other in about["depends_on"]:
-            ours, theirs = path.split("/"), other.split("/")
+            ours, theirs = paths.segments(path), paths.segments(other)
             for depth, (own, needed) in enumerate(zip(ours, theirs, strict=False), 1):
                 if own != needed:
-                    needs["/".join(ours[:depth])][needed] = None
+                    needs[reduce(paths.child, ours[:depth])][needed] = None
                     break
     return needs

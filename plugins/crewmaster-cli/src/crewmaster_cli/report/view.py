@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from crewmaster.execution import paths
 from crewmaster.execution.journal import Record, RunInfo
 from crewmaster.execution.records import open_interrupts, paid_calls
 from crewmaster_cli.report.events import View, events_of, text_of, usage_view
 from crewmaster_cli.report.timing import Clock, critical_path, spans_of
-from crewmaster_cli.report.tree import Node, plant
+from crewmaster_cli.report.tree import Node, build_tree
 from crewmaster_cli.stored import errors_of, untagged
 
 
 def run_view(run: RunInfo, records: Sequence[Record]) -> View:
-    clock, root = Clock(records), plant(records)
-    snapshot = next((each.data for each in records if each.path == "#snapshot"), {})
+    clock, root = Clock(records), build_tree(records)
+    snapshot = next((each.data for each in records if each.path == paths.SNAPSHOT), {})
     return {
         "id": run.run_id,
         "name": run.name,

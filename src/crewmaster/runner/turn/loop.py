@@ -1,0 +1,237 @@
+"""The one turn: call the model, run its tools, validate, re-ask, and stop at a limit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from crewmaster._names import type_name
+from crewmaster.errors import (
+    ModelRefusalError,
+    OutputTruncatedError,
+    OutputValidationError,
+    RoundLimitError,
+    TurnError,
+)
+from crewmaster.execution import paths
+from crewmaster.execution.middleware import ToolResult
+from crewmaster.execution.runtime import Message, ReplyDetails, RuntimeRequest, RuntimeResponse
+from crewmaster.operations.nodes import Role
+from crewmaster.runner.effects.functions import check_paths, run_checks
+from crewmaster.runner.effects.model_call import call_model
+from crewmaster.runner.effects.replies import Sketch
+from crewmaster.runner.state.context import StepContext
+from crewmaster.runner.turn.output import InvalidOutput, PartialOutput, parse_output
+from crewmaster.runner.turn.prompt import Prompt
+from crewmaster.runner.turn.tool_call import failure
+from crewmaster.runner.turn.tool_round import TurnTools
+from crewmaster.runner.turn.toolbox import Toolbox
+
+
+@dataclass(slots=True)
+class Answer:
+    value: Any
+    text: str
+    """What the model wrote, which `value` was read from."""
+    details: ReplyDetails | None = None
+    reused: bool = False
+
+
+class Turn:
+    """One agent answering one prompt. Between its effects it uses no clock, chance or I/O."""
+
+    def __init__(
+        self,
+        context: StepContext,
+        toolbox: Toolbox,
+        role: Role,
+        prompt: Prompt,
+        produces: Any,
+        path: str,
+        *,
+        checked: bool = True,
+    ) -> None:
+        node = context.step.node
+        self._is_checked = checked and bool(node.checks) and produces == node.operation.produces
+        self.context, self.role, self.prompt = context, role, prompt
+        self.produces, self.path = produces, path
+        self.identity, self.instructions = prompt.texts()
+        self.tools = TurnTools(context, toolbox, role, produces, path)
+        self._history = list(prompt.history)
+        self._reasks_left = context.run.config.max_reasks
+        self._reasoning: list[str] = []
+        self._last_effects: list[str] = []
+
+    @property
+    def messages(self) -> list[Message]:
+        """The conversation so far, without the identity."""
+        request = self.request(0, with_tools=False)
+        return request.messages[1 if request.identity else 0 :]
+
+    def request(self, number: int, *, with_tools: bool) -> RuntimeRequest:
+        tools, hints = self.tools.shown, self.role.hints
+        if number and _forces_a_tool(hints.get("tool_choice")):  # or it could never answer
+            hints = {name: value for name, value in hints.items() if name != "tool_choice"}
+        return RuntimeRequest(
+            instructions=self.instructions,
+            identity=self.identity,
+            tools=tools if with_tools else [],
+            withheld_tools=[] if with_tools else tools,
+            context=self.prompt.variables,
+            output_schema=self.produces,
+            runtime_hints=hints,
+            conversation_history=self._history,
+            attachments=list(self.prompt.attachments),
+            path=paths.effect(self.path, "model", number),
+        )
+
+    async def converse(self) -> Answer:
+        """Ask until there is a valid answer. Raises `TurnError` if there is none."""
+        rounds, with_tools, carried = self.context.run.config.max_model_rounds, True, ""
+        problems: list[str] = []
+        for number in range(rounds):
+            is_last = number == rounds - 1
+            request = self.request(number, with_tools=with_tools and not is_last)
+            reply, problems = await self._ask(request, problems), []
+            if reply.tool_calls:
+                delivers = all(self.tools.purpose(call) == "deliver" for call in reply.tool_calls)
+                if (delivers or not is_last) and (answer := await self._use_tools(reply, number)):
+                    return answer
+            elif reply.stop_reason == "pause":
+                carried += reply.text
+            else:
+                text = self._answer_in(reply, carried)
+                value, problems, is_well_formed = await self._judge(text, f"{number}")
+                if not problems:
+                    return Answer(value, text, self._details(reply, len(carried)))
+                # Beside tools, a server may have been unable to enforce the schema. Now it can.
+                is_free = bool(request.tools) and not is_well_formed
+                self._spend_reask(problems, text, free=is_free, possible=not is_last)
+                with_tools, carried = is_well_formed, ""
+                self._history.append(Message(role="user", content=_complaint(problems)))
+                agent = self.role.agent.name
+                await self.context.emit("retry", content="; ".join(problems), agent=agent)
+        raise self._error(
+            RoundLimitError,
+            f"The model had not answered after {rounds} rounds (max_model_rounds). Raise the "
+            "limit, or tell it when to stop calling tools.",
+        )
+
+    async def accept(self, answer: Answer) -> bool:
+        """Take an earlier answer as this turn's, if it passes today's checks."""
+        if await self._objections(answer.value, answer.text, "reused"):
+            return False
+        self._history.append(Message(role="assistant", content=answer.text))
+        return True
+
+    async def _ask(self, request: RuntimeRequest, problems: list[str]) -> RuntimeResponse:
+        self._last_effects = [request.path]
+        wants_sketch = any(each.detail for each in self.context.run.listeners)
+        sketcher = self._sketcher if wants_sketch and request.json_schema else None
+        reply = await call_model(self.context, self.role, request, self.path, problems, sketcher)
+        if reply.stop_reason == "length":
+            message = "The reply was cut off at the token limit. Raise max_tokens, or ask for less."
+            raise self._error(OutputTruncatedError, message, reply.text)
+        if reply.stop_reason == "refusal":
+            raise self._error(ModelRefusalError, "The model refused to answer.", reply.text)
+        self._reasoning += [reply.reasoning] if reply.reasoning else []
+        self._history.append(
+            Message(
+                role="assistant",
+                content=reply.text or ("" if reply.output is None else self._answer_in(reply, "")),
+                tool_calls=tuple(reply.tool_calls),
+                provider_data=reply.provider_data,
+            )
+        )
+        return reply
+
+    def _sketcher(self) -> Sketch:
+        return PartialOutput(self.produces).add
+
+    def _answer_in(self, reply: RuntimeResponse, carried: str) -> str:
+        if reply.output is None:
+            return carried + reply.text
+        if isinstance(reply.output, str) and (
+            self.produces is str or reply.output.lstrip()[:1] in "{[`<"
+        ):
+            return reply.output
+        if self.produces is str and reply.text:
+            return reply.text
+        return to_json(reply.output).decode()
+
+    def _details(self, reply: RuntimeResponse, offset: int = 0) -> ReplyDetails | None:
+        """Return the reasoning of every round, and the last reply's citations and probabilities."""
+        if not (self._reasoning or reply.citations or reply.logprobs):
+            return None
+        citations = [
+            each.model_copy(update={"start": each.start + offset, "end": each.end + offset})
+            if each.start is not None and each.end is not None
+            else each
+            for each in reply.citations
+        ]
+        reasoning = "\n\n".join(self._reasoning)
+        return ReplyDetails(reasoning=reasoning, citations=citations, logprobs=reply.logprobs)
+
+    async def _judge(self, text: str, label: str) -> tuple[Any, list[str], bool]:
+        """Return the value, what is wrong with it, and whether it at least has the right type."""
+        try:
+            value = parse_output(text, self.produces)
+        except InvalidOutput as invalid:
+            return None, invalid.problems, False
+        return value, await self._objections(value, text, label), True
+
+    async def _objections(self, value: Any, text: str, label: str) -> list[str]:
+        if not self._is_checked:
+            return []
+        self._last_effects += check_paths(self.context, self.path, label)
+        return await run_checks(self.context, value, self.path, label, text=text)
+
+    def _spend_reask(
+        self, problems: list[str], text: str, *, free: bool = False, possible: bool = True
+    ) -> None:
+        self._reasks_left -= not free
+        if self._reasks_left < 0 or not possible:
+            limit = "max_reasks" if possible else "max_model_rounds"
+            message = (
+                f"The model gave no valid {type_name(self.produces)} within {limit}: "
+                f"{'; '.join(problems)}"
+            )
+            raise self._error(OutputValidationError, message, text)
+
+    async def _use_tools(self, reply: RuntimeResponse, number: int) -> Answer | None:
+        """Run a reply's tool calls, and return the answer if one of them delivers it."""
+        answers: dict[str, Answer] = {}
+
+        async def deliver(text: str, label: str) -> ToolResult:
+            value, problems, _ = await self._judge(text, label)
+            if problems:
+                return failure(_complaint(problems))
+            answers[label] = Answer(value, text, self._details(reply))
+            return ToolResult("Accepted.")
+
+        results = await self.tools.run(reply.tool_calls, number, deliver)
+        self._history += results
+        if answers:
+            return answers[min(answers)]
+        # Beside other tools a bad delivery is no failure: that reply could not be withdrawn.
+        if all(self.tools.purpose(call) == "deliver" for call in reply.tool_calls):
+            self._spend_reask([results[0].content], str(reply.tool_calls[0].arguments))
+        return None
+
+    def _error(self, kind: type[TurnError], message: str, reply: str = "") -> TurnError:
+        shown = reply if len(reply) <= 600 else f"{reply[:400]} ... {reply[-200:]}"
+        error = kind(f"{message}\nThe last reply was: {shown}" if reply else message, reply=reply)
+        error.effects = tuple(self._last_effects)
+        return error
+
+
+def _forces_a_tool(choice: Any) -> bool:
+    kind = choice.get("type") if isinstance(choice, dict) else choice
+    return kind not in (None, "auto", "none") and not (
+        isinstance(choice, dict) and choice.get("mode") == "auto"
+    )
+
+
+def _complaint(problems: list[str]) -> str:
+    listing = "".join(f"\n- {problem}" for problem in problems)
+    return f"That answer cannot be accepted:{listing}\nGive the whole answer again, corrected."
