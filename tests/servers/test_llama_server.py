@@ -118,3 +118,26 @@ async def test_a_wrong_key_is_not_worth_a_retry(url, kind):
     with pytest.raises(DriverError) as caught:
         await connect(url, kind, key="wrong").execute(RuntimeRequest(QUESTION))
     assert (caught.value.status, caught.value.retryable) == (401, False)
+
+
+@pytest.mark.parametrize("kind", DRIVERS)
+async def test_a_prompt_past_the_context_is_too_long(url, kind):
+    with pytest.raises(DriverError) as caught:
+        await connect(url, kind).execute(RuntimeRequest("word " * 3000))
+    assert (caught.value.reason, caught.value.retryable) == ("prompt_too_long", False)
+
+
+@pytest.mark.parametrize("kind", ["chat", "pydantic-ai"])
+async def test_logprobs_spell_the_text_whole_and_streamed(url, kind):
+    driver = connect(url, kind)
+    request = RuntimeRequest(QUESTION, runtime_hints={"max_tokens": 8, "logprobs": True})
+    whole = await driver.execute(request)
+    *_, final = [chunk async for chunk in driver.astream(request)]
+    for reply in (whole, final.output):
+        assert "".join(each.token for each in reply.logprobs) == reply.text != ""
+
+
+async def test_one_stream_can_follow_another_at_once(url):
+    driver, request = connect(url, "chat"), RuntimeRequest("Hi", runtime_hints={"max_tokens": 8})
+    for _ in range(10):
+        assert [chunk async for chunk in driver.astream(request)][-1].output.text

@@ -127,7 +127,18 @@ async def test_a_control_token_in_data_is_read_as_text(driver):
 async def test_a_prompt_past_the_context_is_a_final_error(driver):
     with pytest.raises(DriverError, match=r"context holds 4,096.*context_size") as caught:
         await driver.execute(ask("word " * 5000))
-    assert not caught.value.retryable
+    assert (caught.value.retryable, caught.value.reason) == (False, "prompt_too_long")
+
+
+@pytest.mark.parametrize("fields", [{}, {"output_schema": Place}])
+async def test_logprobs_spell_the_text(driver, fields):
+    question = "What is the capital of France?"
+    reply = await driver.execute(ask(question, hints={"logprobs": True, "user": "me"}, **fields))
+    assert "".join(each.token for each in reply.logprobs) == reply.text
+    assert all(each.logprob <= 0 for each in reply.logprobs)
+    assert len({each.logprob for each in reply.logprobs}) > 1
+    assert reply.dropped == ["user"]
+    assert not (await driver.execute(ask(question, hints={"max_tokens": 2}))).logprobs
 
 
 async def test_cancelling_stops_the_generation(driver):

@@ -9,9 +9,11 @@ from crewmaster.execution.runtime import Attachment, Message, RuntimeRequest, To
 from crewmaster.plugins import load_driver
 from crewmaster.tools.models import ToolSchema
 from crewmaster_driver_local import LocalDriver, model_path
-from crewmaster_driver_local.chat import chat_body, response_from
+from crewmaster_driver_local.chat import chat_body, with_results_as_text
 from crewmaster_driver_local.convert import Checkpoint
 from crewmaster_driver_local.grammar import answer_schema
+from crewmaster_driver_local.reply import Reply, response_from
+from crewmaster_http import Refusals
 
 WITH_TOOLS = RuntimeRequest("Go.", tools=[ToolSchema("add", "Adds numbers.")])
 
@@ -146,3 +148,30 @@ def test_the_prompt_has_descriptions_and_only_the_patterns_that_sampling_cannot_
     prompt = body["messages"][0]["content"]
     assert [each in prompt for each in ("postal", "unanchored", "xyz")] == [True, True, False]
     assert "xyz" in json.dumps(body["response_format"])
+
+
+def test_a_tools_text_file_is_read_and_its_picture_is_mentioned():
+    files = [
+        Attachment(media_type="image/png", data=b"png", name="a.png"),
+        Attachment(media_type="text/plain", data=b"the notes"),
+    ]
+    result = Message("tool", "Found", tool_call_id="a", name="look", attachments=files)
+    parts = Refusals("local").for_call("m")
+    request = with_results_as_text(RuntimeRequest("Hi", conversation_history=[result]), parts)
+    (message,) = chat_body(request)["messages"]
+    assert "Found\n[a.png (image/png) cannot be shown to you.]\nthe notes" in message["content"]
+    assert parts.accept() == ["tool_attachments"]
+
+
+def test_with_tools_on_offer_only_the_answers_tokens_have_logprobs():
+    reply = Reply(RuntimeRequest("Hi", tools=[ToolSchema("f")]))
+    assert reply.read({"choices": [{"delta": {"reasoning_content": "Hm"}}]}) == [
+        ("reasoning_delta", "Hm")
+    ]
+    for token in ('{"', "answer", '":', ' "', "Par", "is", '"}'):
+        logprobs = {"content": [{"token": token, "logprob": -1.0}]}
+        reply.read({"choices": [{"delta": {"content": token}, "logprobs": logprobs}]})
+    reply.read({"choices": [{"delta": {}, "finish_reason": "stop"}]})
+    response = reply.response()
+    assert [each.token for each in response.logprobs] == ["Par", "is"]
+    assert (response.text, response.reasoning) == ("Paris", "Hm")

@@ -7,9 +7,11 @@ from aiohttp.test_utils import RawTestServer
 from pydantic import BaseModel
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.test import TestModel as MadeUpModel
 
+from crewmaster import Agent
 from crewmaster.errors import ConfigurationError, DriverError, LimitExceededError
-from crewmaster.execution.runtime import Attachment, Message, RuntimeRequest
+from crewmaster.execution.runtime import Attachment, Citation, Message, RuntimeRequest, TokenLogprob
 from crewmaster.plugins import load_driver
 from crewmaster.tools.models import ToolSchema
 from crewmaster_driver_pydantic_ai import PydanticAIDriver
@@ -98,7 +100,12 @@ async def test_thoughts_are_not_text_and_their_signature_goes_back(provider):
     call = {"functionCall": {"name": "f", "args": {"x": 1}}, "thoughtSignature": "c2ln"}
     provider.reply = [gemini({"text": "hmm", "thought": True}, finish=None), gemini(call)]
     driver, tools = provider.driver(), [ToolSchema("f")]
-    (final,) = [each async for each in driver.astream(RuntimeRequest("Hi", tools=tools))]
+    thought, final = [each async for each in driver.astream(RuntimeRequest("Hi", tools=tools))]
+    assert (thought.kind, thought.content, final.output.reasoning) == (
+        "reasoning_delta",
+        "hmm",
+        "hmm",
+    )
     reply = final.output
     assert (reply.text, reply.stop_reason) == ("", "tool_calls")
     assert reply.tool_calls[0].arguments == {"x": 1}
@@ -186,3 +193,113 @@ def test_a_bad_setting_is_refused_at_construction(monkeypatch, name, fix):
     monkeypatch.delenv("GEMINI_API_KEY", raising=False)
     with pytest.raises(ConfigurationError, match=fix):
         PydanticAIDriver(name)
+
+
+def test_the_test_model_makes_up_an_output_type_with_or_without_tools():
+    ran = []
+
+    def look() -> str:
+        ran.append(True)
+        return "Paris"
+
+    for tools in ([], [look]):
+        agent = Agent(PydanticAIDriver(MadeUpModel()), tools=tools)
+        assert isinstance(agent.run_sync("Where?", output_type=City).output, City)
+        assert isinstance(agent.run_sync("Where?", output_type=list[int]).output, list)
+    assert ran == [True, True]
+    given = PydanticAIDriver(MadeUpModel(custom_output_args={"name": "Rome"}))
+    assert Agent(given).run_sync("Where?", output_type=City).output == City(name="Rome")
+
+
+async def test_a_hint_that_cannot_be_passed_on_is_reported_with_one_warning(provider, caplog):
+    provider.reply = {**chunk(""), "choices": [{"index": 0, "message": {"content": "ok"}}]}
+    provider.reply["choices"][0]["message"]["role"] = "assistant"
+    provider.reply["object"] = "chat.completion"
+    hints = {"min_p": 0.1, "top_k": 3, "openai_user": "me", "seed": 1}
+    driver = provider.driver(OPENAI)
+    for _ in range(2):
+        reply = await driver.execute(RuntimeRequest("Hi", runtime_hints=hints))
+    assert (reply.dropped, provider.body["user"]) == (["min_p", "top_k"], "me")
+    assert caplog.text.count("'min_p'") == 1
+
+
+async def test_citations_and_logprobs_have_the_same_shape_as_on_other_drivers(provider):
+    provider.reply = gemini({"text": "Yes"})
+    provider.reply["candidates"][0] |= {
+        "logprobsResult": {"chosenCandidates": [{"token": "Yes", "logProbability": -0.5}]},
+        "groundingMetadata": {
+            "groundingChunks": [{"web": {"uri": "https://a.example", "title": "A"}}],
+            "groundingSupports": [
+                {"segment": {"endIndex": 3, "text": "Yes"}, "groundingChunkIndices": [0]}
+            ],
+        },
+    }
+    driver = provider.driver()
+    reply = await driver.execute(RuntimeRequest("Hi", runtime_hints={"logprobs": True}))
+    assert provider.body["generationConfig"]["responseLogprobs"] is True
+    assert (reply.logprobs, reply.dropped) == ([TokenLogprob("Yes", -0.5)], [])
+    assert reply.citations == [Citation(url="https://a.example", title="A", start=0, end=3)]
+    assert driver.supports_logprobs
+    assert not PydanticAIDriver(MadeUpModel()).supports_logprobs
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "reason", "retryable"),
+    [
+        (OPENAI, {"code": "context_length_exceeded"}, "prompt_too_long", False),
+        (GEMINI, {"message": "The input token count (9) exceeds"}, "prompt_too_long", False),
+        (OPENAI, {"code": "invalid_image_format"}, "invalid_input", False),
+        (OPENAI, {"code": "tool_use_failed"}, "invalid_input", True),
+        (GEMINI, {"message": "API key not valid."}, None, False),
+    ],
+)
+async def test_a_fault_of_one_request_has_a_reason(provider, name, error, reason, retryable):
+    provider.status, provider.reply = 400, {"error": error}
+    with pytest.raises(DriverError) as caught:
+        await provider.driver(name).execute(HI)
+    assert (caught.value.reason, caught.value.retryable) == (reason, retryable)
+
+
+@pytest.mark.parametrize("reply", [[chunk("half", "abort")], [chunk("", "stop")]])
+async def test_an_aborted_or_empty_reply_is_a_failed_call(provider, reply):
+    provider.reply = reply
+    with pytest.raises(DriverError) as caught:
+        _ = [each async for each in provider.driver(OPENAI).astream(HI)]
+    assert caught.value.retryable
+
+
+async def test_think_tags_and_commentary_are_reasoning():
+    async def tagged(messages, info):
+        for text in ("<think>H", "m</think> ", "Yes"):
+            yield text
+
+    parts = [
+        TextPart(text, provider_name="openai", provider_details={"phase": phase})
+        for text, phase in [("Hm", "commentary"), ("Yes", "final_answer")]
+    ]
+    driver = PydanticAIDriver(
+        FunctionModel(lambda *_: ModelResponse(parts), stream_function=tagged)
+    )
+    *deltas, final = [each async for each in driver.astream(HI)]
+    assert [each.content for each in deltas if each.kind == "text_delta"] == ["Yes"]
+    for reply in (final.output, await driver.execute(HI)):
+        assert (reply.text, reply.reasoning) == ("Yes", "Hm")
+
+
+async def test_streamed_commentary_is_not_part_of_the_text(provider):
+    response = {"id": "r", "model": "m", "created_at": 1, "output": [], "status": "completed"}
+    provider.reply = [{"type": "response.created", "response": response}]
+    for text, phase in [("Hm", "commentary"), ("Yes", "final_answer")]:
+        item = {"type": "message", "id": phase, "phase": phase, "role": "assistant", "content": []}
+        place = {"item_id": phase, "content_index": 0}
+        provider.reply += [
+            {"type": "response.output_item.added", "item": item},
+            {"type": "response.output_text.delta", "delta": text, **place},
+        ]
+    provider.reply.append({"type": "response.completed", "response": response})
+    *deltas, final = [each async for each in provider.driver("openai-responses:m").astream(HI)]
+    assert [(x.kind, x.content) for x in deltas] == [
+        ("reasoning_delta", "Hm"),
+        ("text_delta", "Yes"),
+    ]
+    assert final.output.text == "Yes"

@@ -72,6 +72,7 @@ async def ask(driver, request, streamed):
     ("name", "through"),
     [
         *((name, None) for name in KINDS),
+        *((name, "pydantic-ai") for name in ("openai-chat", "deepseek", "groq", "gemini")),
     ],
 )
 async def test_one_conversation_goes_through_with_no_retry(stand_in, name, through, streamed):
@@ -203,7 +204,7 @@ async def test_a_schema_that_cannot_be_enforced_is_stated(stand_in, name):
     assert "with this schema" in json.dumps(provider.bodies[-1])
 
 
-@pytest.mark.parametrize("through", [None])
+@pytest.mark.parametrize("through", [None, "pydantic-ai"])
 async def test_a_refusal_is_warned_of_once_and_remembered_for_that_model(stand_in, caplog, through):
     provider = await stand_in("openai-chat")
     for _ in range(7):
@@ -221,7 +222,9 @@ async def test_a_refusal_is_warned_of_once_and_remembered_for_that_model(stand_i
     assert len(provider.refusals) == 1
 
 
-@pytest.mark.parametrize(("name", "through"), [("groq", None), ("bedrock", None)])
+@pytest.mark.parametrize(
+    ("name", "through"), [("groq", None), ("groq", "pydantic-ai"), ("bedrock", None)]
+)
 async def test_learning_can_be_turned_off(stand_in, name, through):
     provider, request = (await stand_in(name)).say("{}"), RuntimeRequest("Hi", output_schema=Order)
     await provider.driver(through).execute(request)
@@ -230,7 +233,9 @@ async def test_learning_can_be_turned_off(stand_in, name, through):
     assert (caught.value.retryable, caught.value.reason, len(provider.refusals)) == (False, None, 2)
 
 
-@pytest.mark.parametrize(("name", "through"), [*((name, None) for name in KINDS)])
+@pytest.mark.parametrize(
+    ("name", "through"), [*((name, None) for name in KINDS), ("vllm", "pydantic-ai")]
+)
 async def test_a_tools_picture_is_shown_or_else_mentioned(stand_in, name, through):
     provider = (await stand_in(name)).say("A cat.")
     history = [

@@ -1,28 +1,22 @@
-"""A request as a chat for llama.cpp, and its reply as a response.
+"""A request as a chat for llama.cpp.
 
 Small models' chat templates drop tools, so tools are described in the prompt and called through a
 schema. That works with any template.
 """
 
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from crewmaster.errors import DriverError
-from crewmaster.execution.runtime import (
-    Message,
-    RuntimeRequest,
-    RuntimeResponse,
-    TokenUsage,
-    ToolCall,
-)
+from crewmaster.execution.runtime import Message, RuntimeRequest
 from crewmaster.execution.schemas import schema_instruction
 from crewmaster.plugins import readable
 from crewmaster_driver_local.grammar import answer_schema, choice_schema, prompted_schema
+from crewmaster_http import OptionalParts, attachment_text, tool_result
 
-__all__ = ["chat_body", "response_from"]
+__all__ = ["chat_body", "with_results_as_text"]
 
 _CONTROL_TOKEN = re.compile(r"<(?=[|｜][^\s<>]+>|/?s>|(?:start|end)_of_turn>)")
 
@@ -45,28 +39,16 @@ def chat_body(request: RuntimeRequest) -> dict[str, Any]:
     return body
 
 
-def response_from(
-    request: RuntimeRequest, text: str, finish_reason: str, usage: TokenUsage
-) -> RuntimeResponse:
-    if finish_reason == "length":
-        return RuntimeResponse(text=text, token_usage=usage, stop_reason="length")
-    if not request.tools:
-        return RuntimeResponse(text=text, token_usage=usage)
-    try:
-        choice = json.loads(text, strict=False)
-    except ValueError as error:
-        raise DriverError(
-            f"The local model ended in the middle of its reply ({error}). A 'stop' hint can "
-            "cause that.",
-            retryable=True,
-        ) from None
-    if "tool_calls" in choice:
-        calls = [ToolCall("", each["name"], each["arguments"]) for each in choice["tool_calls"]]
-        return RuntimeResponse(tool_calls=calls, token_usage=usage, stop_reason="tool_calls")
-    answer = choice["answer"]
-    return RuntimeResponse(
-        text=answer if isinstance(answer, str) else readable(answer, None), token_usage=usage
-    )
+def with_results_as_text(request: RuntimeRequest, parts: OptionalParts) -> RuntimeRequest:
+    """Put the text files that tools returned in their results, and a note for any other file."""
+    history = []
+    for message in request.conversation_history:
+        if message.role == "tool" and message.attachments:
+            text, files = tool_result(message, parts, attachment_text)
+            changes = {"content": "\n".join([text, *files]), "attachments": ()}
+            message = message.model_copy(update=changes)
+        history.append(message)
+    return request.model_copy(update={"conversation_history": history})
 
 
 def _tool_guidance(request: RuntimeRequest) -> str:
@@ -90,14 +72,15 @@ def _turns(messages: list[Message]) -> Iterator[tuple[str, str]]:
         if message.attachments:
             raise DriverError(
                 "The local driver reads text only. Use a runtime that takes attachments, or pass "
-                "the document's text."
+                "the document's text.",
+                reason="invalid_input",
             )
         arguments.update({call.id: call.arguments for call in message.tool_calls})
         if message.role == "tool":
             given = readable(arguments.get(message.tool_call_id, {}), None)
             outcome = "Error from" if message.is_error else "Result of"
             yield "user", f"{outcome} {message.name}({given}): {message.content}"
-        elif message.content or not message.tool_calls:
+        elif message.content or message.role != "assistant":
             yield message.role, message.content
 
 

@@ -14,20 +14,22 @@ from pydantic_ai.providers import infer_provider, infer_provider_class
 from crewmaster.errors import ConfigurationError
 from crewmaster.execution.runtime import RuntimeRequest, RuntimeResponse, RuntimeStreamChunk
 from crewmaster.plugins import PerLoop, remember_secret
-from crewmaster_driver_pydantic_ai.failures import response_to
-from crewmaster_driver_pydantic_ai.reply import Meter, require_finished, to_response
+from crewmaster_driver_pydantic_ai.failures import outcome_of
+from crewmaster_driver_pydantic_ai.reply import did_work, to_response
 from crewmaster_driver_pydantic_ai.request import to_messages, to_parameters
+from crewmaster_driver_pydantic_ai.settings import logprobs_setting, to_settings
+from crewmaster_driver_pydantic_ai.stream import Stream, require_finished
+from crewmaster_http import OptionalParts, Refusals, require_content
 
 __all__ = ["PydanticAIDriver"]
-
-_RENAMED = {"stop": "stop_sequences", "reasoning_effort": "thinking"}
 
 
 class PydanticAIDriver:
     """Calls a Pydantic AI model, given as ``"PROVIDER:MODEL"`` or as a `Model`.
 
     `base_url` and `api_key` go to the provider of a named model. A `Model` is used as it is, and
-    stays the caller's to close.
+    stays the caller's to close. `learn_from_refusals=False` fails a call that a model refuses for
+    an optional part, such as `temperature`, where it would be sent again without that part.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class PydanticAIDriver:
         *,
         base_url: str | None = None,
         api_key: str | None = None,
+        learn_from_refusals: bool = True,
     ) -> None:
         options = {k: v for k, v in {"base_url": base_url, "api_key": api_key}.items() if v}
         remember_secret(api_key)
@@ -57,57 +60,70 @@ class PydanticAIDriver:
         url = urlsplit(first.base_url or "")
         address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
         self.endpoint = address if url.netloc else first.system
+        self.supports_logprobs = logprobs_setting(first) is not None
+        api = f"{self.endpoint} ({type(first).__name__})"
+        self._refusals = Refusals(api, learn=learn_from_refusals)
 
     def __repr__(self) -> str:
         return f"PydanticAIDriver({self._prefix + self.model!r})"
 
     async def execute(self, request: RuntimeRequest) -> RuntimeResponse:
-        call = await self._arguments(request)
-        try:
-            return to_response(await direct.model_request(**call))
-        except Exception as error:
-            return response_to(error, self.endpoint)
+        (final,) = [chunk async for chunk in self._call(request, stream=False)]
+        return cast("RuntimeResponse", final.output)
 
-    async def astream(self, request: RuntimeRequest) -> AsyncGenerator[RuntimeStreamChunk, None]:
-        call, meter = await self._arguments(request), Meter()
-        try:
-            async with direct.model_request_stream(**call) as stream:
-                async for event in stream:
-                    if text := meter.text_of(event):
-                        yield RuntimeStreamChunk(kind="text_delta", content=text)
-            require_finished(reply := stream.get(), call["model"])
-            response = to_response(reply)
-        except Exception as error:
-            response = response_to(error, self.endpoint)
-        yield RuntimeStreamChunk(kind="final", output=response)
+    def astream(self, request: RuntimeRequest) -> AsyncGenerator[RuntimeStreamChunk, None]:
+        return self._call(request, stream=True)
 
     async def aclose(self) -> None:
         await self._pool.aclose()
 
-    async def _arguments(self, request: RuntimeRequest) -> dict[str, Any]:
-        settings = {
-            _RENAMED.get(name, name): value
-            for name, value in request.runtime_hints.items()
-            if value is not None
-        }
+    async def _call(
+        self, request: RuntimeRequest, *, stream: bool
+    ) -> AsyncGenerator[RuntimeStreamChunk, None]:
         model = self._given or await self._pool.get()
-        if (name := settings.pop("model", self.model)) != self.model:
+        if (name := request.runtime_hints.get("model") or self.model) != self.model:
             model = _sibling(model, str(name).removeprefix(self._prefix))
-        if isinstance(settings.get("stop_sequences"), str):
-            settings["stop_sequences"] = [settings["stop_sequences"]]
-        if settings.get("thinking") == "none":
-            settings["thinking"] = False
-        parameters = to_parameters(request, model)
-        if not request.tools:
-            settings.pop("tool_choice", None)
-            if parameters.function_tools:
-                settings["tool_choice"] = "none"
-        return {
-            "model": model,
-            "messages": to_messages(request),
-            "model_settings": {**settings, "max_retries": 0},
-            "model_request_parameters": parameters,
-        }
+        parts, response = self._refusals.for_call(model.model_name), None
+        while response is None:
+            call, reader = _arguments(request, model, parts), Stream()
+            try:
+                if stream:
+                    async with direct.model_request_stream(**call) as events:
+                        async for event in events:
+                            for kind, text in reader.read(event):
+                                yield RuntimeStreamChunk(kind=kind, content=text)
+                    require_finished(reply := events.get(), model)
+                else:
+                    reply = await direct.model_request(**call)
+                response = to_response(reply, call["model_request_parameters"])
+                if not did_work(reply):
+                    require_content(request, response, self.endpoint)
+            except Exception as error:
+                outcome = outcome_of(error, self.endpoint)
+                if isinstance(outcome, RuntimeResponse):
+                    response = outcome
+                elif reader.has_deltas or not parts.give_up(outcome):
+                    raise outcome from (error.__cause__ if outcome is error else error)
+        response = response.model_copy(update={"dropped": parts.accept()})
+        response, rest = reader.tags.finish(response)
+        for kind, text in rest if stream else ():
+            yield RuntimeStreamChunk(kind=kind, content=text)
+        yield RuntimeStreamChunk(kind="final", output=response)
+
+
+def _arguments(request: RuntimeRequest, model: Model, parts: OptionalParts) -> dict[str, Any]:
+    settings = to_settings(request.runtime_hints, model, parts)
+    parameters = to_parameters(request, model, parts)
+    if not request.tools:
+        settings.pop("tool_choice", None)
+        if parameters.function_tools:
+            settings["tool_choice"] = "none"
+    return {
+        "model": model,
+        "messages": to_messages(request, parts),
+        "model_settings": {**settings, "max_retries": 0},
+        "model_request_parameters": parameters,
+    }
 
 
 def _create(name: str, options: dict[str, str]) -> Model:
