@@ -45,10 +45,14 @@ def model(tmp_path, monkeypatch):
 def test_answers_have_only_quotations_that_the_documents_hold(model, capsys):
     for number in range(5):
         Path(f"handbook/aside-{number}.txt").write_text("The canteen serves soup.")
+    Path("handbook/cut.pdf").write_text("%PDF-1.7")
     code = main(["run", "-i", "path_list=handbook", "--runtime", "librarian", "--no-journal"])
     out, err = capsys.readouterr()
     assert code == 0, err
-    assert [finding["sources"] for finding in json.loads(out)] == [
+    report = json.loads(out)
+    (unread,) = report["unread"]
+    assert "cut.pdf: It is damaged" in unread
+    assert [finding["sources"] for finding in report["findings"]] == [
         {LEAVE: "handbook/leave.md"},
         {RECEIPTS: "handbook/expenses.html"},
     ]

@@ -5,7 +5,7 @@ from pathlib import Path
 import bm25s
 from pydantic import BaseModel, Field
 
-from crewmaster import AgentConfig, Operation
+from crewmaster import AgentConfig, Item, Operation
 from crewmaster_documents import Chunk, Document, split
 
 PASSAGES = 3
@@ -34,12 +34,20 @@ class Finding(BaseModel):
     """Each quotation, and where it stands."""
 
 
+class Report(BaseModel):
+    findings: list[Finding]
+    unread: list[str]
+    """Why each file that gave no text was left out."""
+
+
 def read(path: Path) -> Document:
     return Document.from_path(path)
 
 
 def search(documents: list[Document], questions: list[Question]) -> list[Search]:
     chunks = [chunk for document in documents for chunk in split(document, 80)]
+    if not chunks:
+        raise ValueError("No file in the folder could be read.")
     index = bm25s.BM25()
     index.index(words([chunk.text for chunk in chunks]), show_progress=False)
     asked = [question.text for question in questions]
@@ -76,6 +84,10 @@ def cite(answer: Answer, search: Search) -> Finding:
     )
 
 
+def report(findings: list[Finding], files: list[Item[Path, Document]]) -> Report:
+    return Report(findings=findings, unread=[file.error.message for file in files if file.error])
+
+
 answer = Operation(
     "answer",
     Answer,
@@ -86,9 +98,9 @@ answer = Operation(
 )
 ask = Operation(
     "ask",
-    list[Finding],
+    Report,
     sub_operations=[
-        Operation("read", function=read, for_each=Path),
+        Operation("read", function=read, for_each=Path, on_error="collect"),
         Operation("search", function=search),
         Operation(
             "find",
@@ -96,5 +108,6 @@ ask = Operation(
             for_each=Search,
             sub_operations=[answer, Operation("cite", function=cite)],
         ),
+        Operation("report", function=report),
     ],
 )

@@ -266,6 +266,18 @@ async def test_a_for_each_operation_is_scored_a_row_to_a_case(saved):
     assert "skipped" in outcomes[2].error
 
 
+def refuse(ticket: Ticket) -> str:
+    raise LookupError(f"no {ticket.text}")
+
+
+async def test_an_item_whose_failure_is_collected_is_its_cases_error():
+    each = Operation("refuse", function=refuse, for_each=Ticket, on_error="collect")
+    (outcome,) = (
+        await PerformanceReview(each, [{"text": "a", "expected": "A"}]).run()
+    ).baseline.outcomes
+    assert (outcome.score, "no a" in outcome.error) == (0, True)
+
+
 @pytest.mark.parametrize("column", ["input", "ticket_list"])
 async def test_a_for_each_operation_still_takes_a_list_to_a_case(column):
     each = Operation("shout", function=shout, for_each=Ticket)
