@@ -9,10 +9,12 @@ from stage import Blocks, Brief, Tools
 
 from crewmaster import (
     CollaborationResult,
+    DriverError,
     PromptBlock,
     RuntimeResponse,
     RuntimeStreamChunk,
     TokenUsage,
+    ToolCall,
     ToolSchema,
     TurnError,
     testing,
@@ -48,6 +50,30 @@ class TestScriptedDriver(testing.DriverContract):
     @pytest.fixture
     def driver(self):
         return ScriptedDriver(sample_reply)
+
+    @pytest.fixture
+    def failing_driver(self):
+        return failing(ScriptedDriver)
+
+    @pytest.fixture
+    def tool_calling_driver(self):
+        return ScriptedDriver([ToolCall("1", "look")])
+
+
+def failing(kind):
+    driver = kind(lambda request: DriverError("Overloaded.", retryable=True))
+    return driver, lambda: len(driver.requests)
+
+
+class PassesOn:
+    async def model_call(self, call, call_next):
+        return await call_next(call)
+
+
+class TestPassesOn(testing.MiddlewareContract):
+    @pytest.fixture
+    def middleware(self):
+        return PassesOn()
 
 
 class TestMemoryJournal(testing.JournalContract):
@@ -88,6 +114,47 @@ class RunsTools(ScriptedDriver):
 
     async def astream(self, request):
         yield RuntimeStreamChunk("text_delta", content="no final follows")
+
+
+class Retries(ScriptedDriver):
+    async def execute(self, request):
+        try:
+            return await super().execute(request)
+        except DriverError:
+            return await super().execute(request)
+
+
+class NeverRaises(ScriptedDriver):
+    async def execute(self, request):
+        try:
+            return await super().execute(request)
+        except DriverError:
+            return RuntimeResponse(text="Sorry.")
+
+
+class RunsCalledTools(ScriptedDriver):
+    async def execute(self, request):
+        if (await super().execute(request)).tool_calls:
+            request.tools[0].handler()
+        return RuntimeResponse(text="It is white.")
+
+
+class Careless:
+    last = None
+
+    async def model_call(self, call, call_next):
+        call.request.runtime_hints["seed"] = 1
+        try:
+            self.last = self.last or await call_next(call)
+        except TurnError:
+            return RuntimeResponse(text="Sorry.")
+        return self.last
+
+
+class RunsToolsTwice:
+    async def tool_call(self, call, call_next):
+        await call_next(call)
+        return await call_next(call)
 
 
 class RawBlocks(Blocks):
@@ -151,6 +218,16 @@ class KeepsRunDocuments(MemoryJournal):
 
 
 BROKEN = {
+    (testing.DriverContract, lambda: failing(Retries)): ["an_outage"],
+    (testing.DriverContract, lambda: failing(NeverRaises)): ["an_outage"],
+    (testing.DriverContract, lambda: RunsCalledTools([ToolCall("1", "look")])): ["is_reported"],
+    (testing.MiddlewareContract, Careless): [
+        "own_replies",
+        "given_alone",
+        "a_failure",
+        "one_scope",
+    ],
+    (testing.MiddlewareContract, RunsToolsTwice): ["runs_once"],
     (testing.DriverContract, lambda: RunsTools([])): ["runs_no_tool", "usage_is", "a_stream_if"],
     (testing.BlockStoreContract, lambda: RawBlocks(FILES)): [
         "frontmatter",

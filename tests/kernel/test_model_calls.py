@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import selectors
 import time
 
@@ -6,17 +7,27 @@ import pytest
 from stage import Score, flow, step
 
 from crewmaster import (
+    AgentConfig,
     Budget,
     BudgetExceededError,
     ContractViolationError,
     DriverError,
     ExecutionConfig,
     ModelCallError,
+    Operation,
+    Price,
+    PromptTooLongError,
     RateLimit,
+    RuntimeRequest,
     RuntimeResponse,
     TokenUsage,
     execute,
+    run,
 )
+from crewmaster.execution.middleware import ModelCall
+from crewmaster.runner.effects import layers
+from crewmaster.runner.effects.throttle import Throttle
+from crewmaster.runner.state.ledger import Ledger
 from crewmaster.testing import ScriptedDriver
 
 BUSY = DriverError("Busy.", retryable=True)
@@ -164,3 +175,107 @@ def test_a_call_that_waited_at_a_rate_limit_is_held_to_the_budget(simulate, limi
     with pytest.raises(BudgetExceededError):
         simulate(ask(driver, pipeline, budget=Budget(tokens=2000), rate_limits={"*": limit}))
     assert len(driver.requests) == 2
+
+
+def pacing_provider(per_second):
+    """Answers so many calls in each second, and tells the others when the next one begins."""
+    served = collections.Counter()
+
+    async def reply(request):
+        second, fraction = divmod(time.monotonic(), 1)
+        if served[second] >= per_second:
+            return DriverError("Slow down.", True, 1 - fraction + 1e-6, status=429)
+        served[second] += 1
+        await asyncio.sleep(0.05)
+        return "ok"
+
+    return ScriptedDriver(reply)
+
+
+def test_a_provider_that_only_paces_fails_nothing_and_is_not_hammered(simulate):
+    driver, each = pacing_provider(20), step("each", str, for_each=int)
+    settings = ExecutionConfig(max_retries=0)
+    assert (
+        simulate(execute(each, None, driver, inputs=[[*range(200)]], config=settings))
+        == ["ok"] * 200
+    )
+    assert len(driver.requests) < 330
+    assert time.monotonic() < 15
+
+
+def test_a_429_for_ever_is_an_outage(simulate):
+    with pytest.raises(ModelCallError, match="Slow down"):
+        simulate(ask(ScriptedDriver({str: DriverError("Slow down.", True, status=429)})))
+
+
+def test_pacing_holds_no_run_that_has_a_fallback(simulate):
+    paced, times = timed(DriverError("Slow down.", True, 30, status=429))
+
+    async def two():
+        return [await ask([paced, ScriptedDriver(["spare"])]) for _ in range(2)]
+
+    assert (simulate(two()), times, time.monotonic()) == (["spare"] * 2, [0], 0)
+
+
+def test_a_paced_runtime_is_waited_for_if_its_fallback_is_down(simulate):
+    paced, times = timed(DriverError("Slow down.", True, 30, status=429), "ok")
+    assert simulate(ask([paced, ScriptedDriver([DriverError("Down.")])])) == "ok"
+    assert times == [0, 30]
+
+
+def test_an_inner_run_honours_its_own_rate_limits(simulate):
+    driver, times = timed("ok")
+    limited = ExecutionConfig(rate_limits={"*": RateLimit(requests_per_minute=30)})
+
+    async def twice() -> list[str]:
+        return [await execute(step("inner", str), config=limited) for _ in range(2)]
+
+    simulate(ask(driver, Operation("twice", function=twice)))
+    assert times == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("reasons", "kind"),
+    [(["prompt_too_long"], PromptTooLongError), (["prompt_too_long", None], ModelCallError)],
+)
+async def test_a_prompt_that_no_runtime_can_take_is_its_own_error(reasons, kind):
+    with pytest.raises(ModelCallError) as caught:
+        await ask([ScriptedDriver([DriverError("No.", reason=each)]) for each in reasons])
+    assert type(caught.value) is kind
+
+
+async def test_a_cost_says_how_many_calls_it_leaves_out():
+    free = AgentConfig("other", runtime=ScriptedDriver({str: "ok"}, model="unpriced"))
+    pipeline = flow(step("a", str), step("b", str, agent=free))
+    settings = ExecutionConfig(prices={"scripted": Price(1, 1)})
+    usage = (await run(pipeline, None, ScriptedDriver({str: "ok"}), config=settings)).usage
+    assert (usage.calls, usage.unpriced_calls, (usage + usage).unpriced_calls) == (2, 1, 2)
+
+
+def test_the_layers_work_with_no_plan(simulate):
+    times, replies = [], iter([None, BUSY, "ok"])
+
+    async def reply(request):
+        times.append(time.monotonic())
+        return next(replies) or await asyncio.Event().wait()
+
+    driver = ScriptedDriver(reply)
+    ledger, throttle, retried = Ledger(Budget(calls=1)), Throttle(), []
+
+    async def note(error, wait):
+        retried.append(str(error))
+
+    send = layers.chain(
+        [
+            layers.Retry(2, 0, throttle, note),
+            layers.RateLimiter(throttle, RateLimit(requests_per_minute=6)),
+            layers.Budget(ledger, lambda tokens: Price(1e6, 0), lambda usage, charge: None),
+            layers.Timeout(5),
+        ],
+        lambda call: driver.execute(call.request),
+    )
+    call = ModelCall(RuntimeRequest("Hi"))
+    assert simulate(send(call)).token_usage.cost == ledger.spent.money == 1
+    assert (times, retried) == ([0, 10, 20], ["No reply within 5 s (timeout).", "Busy."])
+    with pytest.raises(BudgetExceededError):
+        simulate(send(call))

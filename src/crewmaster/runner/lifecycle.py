@@ -31,7 +31,10 @@ async def start_run(request: RunRequest, hand_over: HandOver) -> Outcome:
     """Compile the plan and run it. A wrong plan is raised; a failed run is returned."""
     config = request.sources.config
     services = await load_services(config)
-    request, claim = request.under(services.middleware), Claim(services.journal, config)
+    request, claim = (
+        request.under(services.middleware or config.middleware),
+        Claim(services.journal, config),
+    )
     snapshot = await claim.peek()
     plan = await request.compiled(snapshot)
     recorder = await claim.take(plan.root.name, services.observers)

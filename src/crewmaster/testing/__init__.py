@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from crewmaster.testing.contracts import BlockStoreContract as BlockStoreContract
     from crewmaster.testing.contracts import DriverContract as DriverContract
     from crewmaster.testing.contracts import JournalContract as JournalContract
+    from crewmaster.testing.contracts import MiddlewareContract as MiddlewareContract
     from crewmaster.testing.contracts import ProjectorContract as ProjectorContract
     from crewmaster.testing.contracts import ProtocolContract as ProtocolContract
     from crewmaster.testing.contracts import ToolRegistryContract as ToolRegistryContract
@@ -18,7 +19,7 @@ else:  # the suites import pytest, which a user of the driver may not have
         globals(),
         {
             "testing.contracts": "BlockStoreContract DriverContract JournalContract "
-            "ProjectorContract ProtocolContract ToolRegistryContract"
+            "MiddlewareContract ProjectorContract ProtocolContract ToolRegistryContract"
         },
     )
 

@@ -17,15 +17,14 @@ An engine carries JSON between them, in this order::
 Every effect is in the shared journal, so a task may be performed again, anywhere, at no cost for
 what had finished. A task's failure is a value: the kernel has retried what is worth retrying, and
 an engine retries only when a worker is lost or a method raises.
+
+``Course`` and ``Outpost`` are other names for the scheduler and the worker.
 """
 
 from crewmaster.runner.remote.engine_scheduler import Dispatch, EngineScheduler
+from crewmaster.runner.remote.engine_scheduler import EngineScheduler as Course
 from crewmaster.runner.remote.engine_worker import EngineWorker
+from crewmaster.runner.remote.engine_worker import EngineWorker as Outpost
 from crewmaster.runner.remote.job import Job
 
 __all__ = ["Course", "Dispatch", "EngineScheduler", "EngineWorker", "Job", "Outpost"]
-
-Course = EngineScheduler
-"""Another name for `EngineScheduler`."""
-Outpost = EngineWorker
-"""Another name for `EngineWorker`."""

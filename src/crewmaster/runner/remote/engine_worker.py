@@ -293,8 +293,9 @@ def _shape_of(node: PlanNode) -> list[Any]:
 
 
 async def _flush(journal: Journal, recorder: Recorder) -> None:
-    if notes := await recorder.drain():
-        await journal.append(recorder.run_id, notes)
+    with recorder.when_stored:
+        if notes := await recorder.drain():
+            await journal.append(recorder.run_id, notes)
 
 
 async def _records_of(journal: Journal, task: Json) -> list[Record]:

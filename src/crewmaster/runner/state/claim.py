@@ -93,7 +93,8 @@ class Claim:
             return
 
         async def close() -> None:
-            await journal.close_run(self.run_id, self.status, await recorder.drain())
+            with recorder.when_stored:
+                await journal.close_run(self.run_id, self.status, await recorder.drain())
 
         task = asyncio.create_task(close())
         await settle([task])

@@ -1,8 +1,11 @@
 """Fingerprints of exact values, and of the loaded code and constants that a function reaches."""
 
+import contextvars
 import copyreg
 import functools
 import hashlib
+import re
+import secrets
 import sys
 import sysconfig
 import types
@@ -17,7 +20,7 @@ from crewmaster._values import digest, model_fields
 from crewmaster.runner.state.bytecode import describe_code, named_values, written_attributes
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")})
-_STATELESS_MODULES = ("_thread", "threading", "asyncio.locks", "logging", "_contextvars")
+_STATELESS = re.compile(r"(_thread|threading|asyncio.locks|logging):\w*(ock|Semaphore|Logger)")
 _SCALARS = (type(None), bool, int, float, complex, str, type(...))
 _CODE = (types.FunctionType, type, types.ModuleType)
 _WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", functools.cached_property: "func"}
@@ -47,6 +50,15 @@ class Fingerprints:
     def of_code(self, function: Any) -> str:
         """Return a digest of a function's code and constants, without any state that may change."""
         return self._reader("constants", function).fingerprint(function)
+
+    def of_rule(self, rule: Any) -> str:
+        """Return a short digest of a type or a check. If it cannot be compared, it is unique."""
+        if (key := ("rule", id(rule))) not in self.known:
+            try:
+                self.known[key] = rule, self.of(rule)[:12]
+            except Incomparable:
+                self.known[key] = rule, secrets.token_hex(7)
+        return str(self.known[key][1])
 
     def _reader(self, mode: str, owner: Any) -> "_Reader":
         module = getattr(getattr(owner, "func", owner), "__module__", None)
@@ -136,8 +148,12 @@ class _Reader:
             return [part for pair in value.items() for part in pair]
         if (parts := _callable_parts(value, self._is_own)) is not None:
             return parts
-        if kind.__module__ in _STATELESS_MODULES or (constants_only and not _is_constant(value)):
+        if _STATELESS.fullmatch(f"{kind.__module__}:{kind.__name__}"):
             return [kind]
+        if constants_only and not _is_constant(value):
+            return [kind]
+        if kind is contextvars.ContextVar:
+            return [value.get(None)]
         if callable(getattr(kind, "reuse_key", None)):
             return [kind, value.reuse_key()]
         if hasattr(kind, "get_secret_value"):
@@ -211,9 +227,10 @@ def _state_of(value: Any, is_own: bool) -> list[Any]:
     if isinstance(reduced, str):
         return [type(value), reduced]
     make, arguments, state, items, pairs = [*reduced, None, None, None][:5]
-    if is_own and isinstance(state, dict):
-        logs = written_attributes(value.__class__)
-        state = {name: each for name, each in state.items() if name not in logs}
+    if isinstance(state, dict):
+        logs = written_attributes(value.__class__) if is_own else ()
+        state = [(name, each) for name, each in state.items() if name not in logs]
+    state = tuple(state) if isinstance(state, list) else state
     return [make, arguments, state, list(items or ()), list(pairs or ())]
 
 

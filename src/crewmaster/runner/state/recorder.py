@@ -7,6 +7,7 @@ import contextvars
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -76,6 +77,8 @@ class Recorder:
         self.recording = self.is_durable or bool(observers)
         self.is_preview = is_preview
         """Set to learn what would run: no model, tool or function is called, and nothing stored."""
+        self.when_stored = ExitStack()
+        """Its owner closes this once the last records are in the journal."""
         self._observers = observers
         self._context = contextvars.copy_context() if observers else None
         self._notes: list[Record] = []

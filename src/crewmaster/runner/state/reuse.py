@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,9 +21,7 @@ Result = Mapping[str, Any]
 
 _FORMAT = 2
 _CARRIED = ("exact", "details", "failure")
-_under_way: weakref.WeakValueDictionary[Any, "asyncio.Future[Result | None]"] = (
-    weakref.WeakValueDictionary()
-)
+_under_way: dict[Any, asyncio.Future[Result | None]] = {}
 """The rows of tables that are being asked in this process, for equal rows to wait for."""
 
 
@@ -88,7 +85,7 @@ class Reuse:
                 break
         else:
             _under_way[name] = self._leading = loop.create_future()
-            self._context.run.root.fingerprints.known[name] = self._leading  # lasts as the run does
+            self._recorder.when_stored.callback(_under_way.pop, name, None)
             found = await self._find()
 
         async def decided() -> Result | None:

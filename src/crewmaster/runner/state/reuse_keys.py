@@ -93,7 +93,7 @@ def turn_key(context: StepContext, path: str, turn: TurnFacts) -> ReuseKey:
             key.parts["middleware"] = digest([*map(exact.code, run.middleware)])
     key.notes["template"] = _once(context, turn.role, partial(_template, context, turn.role))
     if runs_code(turn.produces):
-        key.notes["type"] = run.fingerprints.of_code(turn.produces)[:12]
+        key.notes["type"] = run.fingerprints.of_rule(turn.produces)
     return key
 
 
@@ -111,7 +111,7 @@ def function_key(context: StepContext, path: str, call: Call) -> ReuseKey:
         )
         key.parts["code"] = exact.code(call.function)
         produces = context.step.node.operation.produces
-        key.parts["schema"] = context.run.fingerprints.of_code(produces)
+        key.parts["schema"] = exact.code(produces)
     return key
 
 

@@ -16,7 +16,7 @@ from crewmaster.execution.runtime import ReplyDetails
 from crewmaster.execution.schemas import WRAPPER_KEY
 from crewmaster.runner.effects.runtimes import runtimes_of
 from crewmaster.runner.state.failures import describe_failure, is_job_fault
-from crewmaster.runner.state.reuse import Result, Reuse, code_version, reuse_for
+from crewmaster.runner.state.reuse import Result, Reuse, reuse_for
 from crewmaster.runner.state.reuse_keys import ReuseKey, TurnFacts, turn_key
 from crewmaster.runner.turn.loop import Answer, Turn
 from crewmaster.runner.turn.output import InvalidOutput, parse_output
@@ -113,9 +113,9 @@ def _as_first_read(turn: Turn, answer: Answer) -> Answer:
         with suppress(InvalidOutput):
             answer.value = parse_output(before.data["answer"], turn.produces)
     elif before.data["answer"] == answer.text:
-        answer.value = _thawed(turn, before.data, answer.value)
-        made_by = before.data.get("parts", {}).get("type")
-        if made_by and made_by != turn.context.run.fingerprints.of_code(turn.produces)[:12]:
+        fresh, answer.value = answer.value, _thawed(turn, before.data, answer.value)
+        now = turn.context.run.fingerprints.of_rule(turn.produces)
+        if before.data.get("parts", {}).get("type", now) != now and fresh != answer.value:
             turn.context.run.warn(
                 f"{type_name(turn.produces)} has changed since {turn.context.step.node.path} "
                 f"made one. Run {turn.context.run.id} goes on with the value that it made then."
@@ -179,7 +179,10 @@ def _rules(turn: Turn) -> str:
         for b in check.arguments.values()
         if b and b.origin == "item"
     ]
-    code = [code_version(context, each) for each in (turn.produces, *(c.function for c in checks))]
+    code = [
+        context.run.fingerprints.of_rule(each)
+        for each in (turn.produces, *(c.function for c in checks))
+    ]
     return digest(code, plain(given), config.max_reasks, config.max_model_rounds)[:12]
 
 

@@ -1,12 +1,15 @@
 """The suite for drivers."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
+import pytest
 from pydantic import BaseModel
 
 from crewmaster._secrets import redact
+from crewmaster.errors import DriverError
 from crewmaster.execution.runtime import (
     Message,
     RuntimeDriver,
@@ -34,11 +37,45 @@ def _answer(driver: RuntimeDriver, request: RuntimeRequest) -> RuntimeResponse:
     return response
 
 
+async def _whole(driver: RuntimeDriver) -> RuntimeResponse:
+    return await driver.execute(_request())
+
+
+async def _streamed(driver: Any) -> list[Any]:
+    return [chunk async for chunk in driver.astream(_request())]
+
+
 class DriverContract:
     """Give it a fixture `driver` that answers every request, from a model or from a stand-in.
 
-    What it answers is not judged.
+    What it answers is not judged. Two more fixtures put the provider in a state that the suite
+    cannot, and their tests are skipped without them.
     """
+
+    @pytest.fixture
+    def failing_driver(self) -> tuple[RuntimeDriver, Callable[[], int]]:
+        """A driver whose provider is overloaded, as by a 503, and the count of requests it got."""
+        pytest.skip("Give the suite a failing_driver, to test errors and retries.")
+
+    @pytest.fixture
+    def tool_calling_driver(self) -> RuntimeDriver:
+        """A driver whose provider answers by calling the tool ``look``, with no arguments."""
+        pytest.skip("Give the suite a tool_calling_driver, to test tool calls.")
+
+    def test_an_outage_is_a_retryable_error_after_one_request(self, failing_driver: Any) -> None:
+        driver, count_requests = failing_driver
+        for tries, ask in enumerate((_whole, _streamed)[: 1 + hasattr(driver, "astream")], 1):
+            with pytest.raises(DriverError) as caught:
+                asyncio.run(ask(driver))
+            assert caught.value.retryable, "An overloaded provider is worth trying again."
+            assert count_requests() == tries, "The kernel retries. A driver makes one request."
+
+    def test_a_tool_call_is_reported_and_not_run(self, tool_calling_driver: RuntimeDriver) -> None:
+        ran = []
+        look = ToolSchema("look", "Look at the snow.", handler=lambda: ran.append(True))
+        response = _answer(tool_calling_driver, _request(tools=[look]))
+        assert not ran, "The kernel runs tools. A driver only reports the calls."
+        assert [call.name for call in response.tool_calls] == ["look"]
 
     def test_a_reply_can_be_stored_as_json(self, driver: RuntimeDriver) -> None:
         response = _answer(driver, _request())
@@ -82,11 +119,8 @@ class DriverContract:
         assert all(isinstance(response, RuntimeResponse) for response in asyncio.run(three()))
 
     def test_a_stream_if_any_is_its_text_and_then_one_final(self, driver: Any) -> None:
-        async def read() -> list[Any]:
-            return [chunk async for chunk in driver.astream(_request())]
-
         if hasattr(driver, "astream"):
-            *deltas, final = asyncio.run(read())
+            *deltas, final = asyncio.run(_streamed(driver))
             assert {chunk.kind for chunk in deltas} <= {"text_delta", "reasoning_delta"}
             deltas = [chunk for chunk in deltas if chunk.kind == "text_delta"]
             assert final.kind == "final"
