@@ -100,7 +100,14 @@ def servers(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """The benchmarks, or those named after --. Run them on an idle machine."""
     install_everything(session, "uv")
-    for name in session.posargs or ("peers", "plan_scale", "journal_cost", "under_load"):
+    for name in session.posargs or (
+        "peers",
+        "step_cost",
+        "plan_scale",
+        "journal_cost",
+        "growth",
+        "under_load",
+    ):
         session.run("python", f"tests/benchmarks/{name}.py")
 
 

@@ -51,7 +51,9 @@ async def start_run(request: RunRequest, hand_over: HandOver) -> Outcome:
     finally:
         await claim.release(recorder)
     result = await hand_over(services.engine, run)
-    return replace(result, warnings=(*run.warnings, *result.warnings)), plan
+    for warning in result.warnings:
+        run.warn(warning)
+    return replace(result, warnings=tuple(run.warnings)), plan
 
 
 async def run_plan(run: Run, root: Step | None = None) -> RunResult[Any]:

@@ -6,17 +6,19 @@ from typing import Any, Literal
 
 from crewmaster._compiler.inputs import missing_inputs
 from crewmaster._names import type_name
+from crewmaster._values import digest, plain
 from crewmaster.errors import ConfigurationError
 from crewmaster.execution import paths
 from crewmaster.execution.journal import RecordStatus
 from crewmaster.execution.runtime import RuntimeRequest
 from crewmaster.operations.nodes import Binding, PlanNode
 from crewmaster.operations.plans import ExecutionPlan
-from crewmaster.runner.request import load_services
+from crewmaster.runner.effects.runtimes import runtimes_of
+from crewmaster.runner.request import RunRequest, load_services
 from crewmaster.runner.scheduler import Scheduler
 from crewmaster.runner.state.failures import WouldRun
 from crewmaster.runner.state.recorder import Recorder
-from crewmaster.runner.state.reuse_keys import A_FUNCTION, forcing, obstacle_of
+from crewmaster.runner.state.reuse_keys import A_FUNCTION, forcing, obstacle_of, read_watched
 from crewmaster.runner.state.run import Run
 from crewmaster.runner.state.step import Step
 from crewmaster.runner.turn.loop import Turn
@@ -24,7 +26,7 @@ from crewmaster.runner.turn.prompt import write_prompt
 from crewmaster.runner.turn.tool_round import TurnTools
 from crewmaster.runner.worker import LocalWorker
 
-__all__ = ["Forecast", "forecast", "render_requests"]
+__all__ = ["Forecast", "forecast", "plan_digest", "render_requests"]
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,12 @@ async def forecast(plan: ExecutionPlan[Any]) -> list[Forecast]:
     ]
 
 
-async def _preview_of(plan: ExecutionPlan[Any]) -> Run:
-    config = plan.sources.config.overlaid({"keep_going": True, "observers": (), "engine": None})
-    services = await load_services(config)
+async def _preview_of(plan: ExecutionPlan[Any], **settings: Any) -> Run:
+    settings |= {"keep_going": True, "observers": (), "engine": None}
+    sources = replace(plan.sources, config=plan.sources.config.overlaid(settings))
+    services = await load_services(sources.config)
+    plan = replace(plan, sources=RunRequest(sources).under(services.middleware).sources)
     recorder = Recorder("preview", services.journal, is_preview=True)
-    plan = replace(plan, sources=replace(plan.sources, config=config))
     return Run(plan, recorder, middleware=services.middleware)
 
 
@@ -116,3 +119,28 @@ async def render_requests(
         with_tools = worker.run.config.max_model_rounds > 1
         requests[role.agent.name] = turn.request(0, with_tools=with_tools)
     return requests
+
+
+async def plan_digest(plan: ExecutionPlan[Any]) -> str:
+    """Return a digest of a plan's inputs, prompts, models, tools and code.
+
+    While it stays the same, resuming a run of the plan gives nothing that is out of date. With an
+    engine no driver or middleware is loaded and no tool is listed, as those are the workers'.
+    """
+    is_here = plan.sources.config.engine is None
+    run = await _preview_of(plan, **({} if is_here else {"middleware": ()}))
+    worker, code = LocalWorker(run), run.fingerprints.of_all_that_compares
+    parts: list[Any] = [plan.snapshot(), run.config.force, code(run.middleware)]
+    for node in plan.walk():
+        own = node.operation
+        used = own.produces, own.function, own.when, *own.checks, *own.runs, node.item_type
+        parts += [*map(code, used), code(node.protocol), code(read_watched(own.watch))]
+        for role in node.roles.values():
+            runtimes = runtimes_of(role, load=is_here and run.plan.needs_drivers)
+            parts += [each.identity() for each in runtimes], plain(role.hints)
+            if is_here:
+                context = worker.context(Step.at(node))
+                tools = TurnTools(context, worker.toolbox, role, own.produces, node.path)
+                await tools.open()
+                parts += tools.schemas(), [*map(code, tools.handlers())]
+    return digest(parts)

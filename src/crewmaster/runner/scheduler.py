@@ -42,7 +42,7 @@ class Worker(Protocol):
         """Run a composite's checks on its assembled result."""
 
     async def report(self, step: Step, status: RecordStatus, outcome: Any = None) -> None:
-        """Hear that a step started or ended, with its result or error."""
+        """Hear that a step ended, with its result or error, or started, with a list's size."""
 
     async def land_calls(self) -> None:
         """Let the model calls in flight be stored, before a failure cancels them."""
@@ -219,7 +219,7 @@ class Scheduler:
             return absent
         whole = self._inputs.get(source.type) if source.origin == "input" else step.values[source]
         items = _items_of(whole, node.items_field)
-        await self._worker.report(step, "started")
+        await self._worker.report(step, "started", len(items))
         results: list[Any] = [_Absent.BLOCKED] * len(items)
         progress = ListProgress(node, len(items), frame.progress)
         waiting = enumerate(zip(items, step.sample_numbers(items, self._config), strict=True))

@@ -115,6 +115,8 @@ class LocalWorker:
         data: dict[str, Any] = {}
         if isinstance(outcome, BaseException) and status == "failed":
             data = describe_failed_step(step, outcome)
+        elif status == "started" and outcome is not None:
+            data = {"items": outcome}
         elif status == "done":
             data = {
                 "output": plain(outcome, FOR_RECORDS),

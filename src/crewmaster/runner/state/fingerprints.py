@@ -51,6 +51,13 @@ class Fingerprints:
         """Return a digest of a function's code and constants, without any state that may change."""
         return self._reader("constants", function).fingerprint(function)
 
+    def of_all_that_compares(self, value: Any) -> str:
+        """Return a digest that leaves out live objects and, if there are any, secrets and state."""
+        try:
+            return self.of(value, trusting=True)
+        except Incomparable:
+            return self.of_code(value)
+
     def of_rule(self, rule: Any) -> str:
         """Return a short digest of a type or a check. If it cannot be compared, it is unique."""
         if (key := ("rule", id(rule))) not in self.known:

@@ -186,7 +186,9 @@ class _Comparing:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if error is None and self._watch:
             node = self._context.step.node
-            watched = _once(self._context, node.operation, lambda: self._of(_read(self._watch)))
+            watched = _once(
+                self._context, node.operation, lambda: self._of(read_watched(self._watch))
+            )
             self._key.parts["watched values"] = watched
         if isinstance(error, Incomparable):
             self._key.obstacle = self._key.obstacle or f"it uses {error}, which cannot be compared"
@@ -208,7 +210,7 @@ class _Comparing:
             raise Incomparable(f"{type_name(kind)}, which is or holds {cause}") from None
 
 
-def _read(watched: Iterable[Any]) -> list[Any]:
+def read_watched(watched: Iterable[Any]) -> list[Any]:
     """Return what `watch` stands for: a file's or folder's content, or a function's result."""
 
     def content(path: Path) -> Any:
