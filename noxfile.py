@@ -81,9 +81,8 @@ def lint(session: nox.Session) -> None:
     session.run("pyright", "tests/typing")
 
 
-@nox.session
-def servers(session: nox.Session) -> None:
-    """Tests against real models, servers and Chromium. It installs the servers that are missing."""
+def run_with_servers(session: nox.Session, marker: str, *options: str) -> None:
+    """Run the tests that have a marker, after installing the servers that are missing."""
     install_everything(session)
     prefix = ROOT / ".nox" / "_servers"
     path = os.pathsep.join([str(session.bin), os.environ["PATH"], str(prefix / "bin")])
@@ -93,7 +92,20 @@ def servers(session: nox.Session) -> None:
             session.error(f"Put {', '.join(SERVERS)} on PATH, or install micromamba to get them.")
         create = [conda, "create", "--yes", "--quiet", "--prefix", str(prefix)]
         session.run(*create, "--channel", "conda-forge", *SERVERS.values(), external=True)
-    session.run("pytest", "-q", "-m", "servers", *session.posargs, env={"PATH": path})
+    session.run("pytest", "-q", "-m", marker, *options, env={"PATH": path})
+
+
+@nox.session
+def servers(session: nox.Session) -> None:
+    """Tests against real models, servers and Chromium. It installs the servers that are missing."""
+    run_with_servers(session, "servers", *(session.posargs or ["-n", "2", "--dist", "loadfile"]))
+
+
+@nox.session
+def full(session: nox.Session) -> None:
+    """What is too slow for every change: 200 kills on each database, and then `versions`."""
+    run_with_servers(session, "full", *session.posargs)
+    session.notify("versions")
 
 
 @nox.session

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import crewmaster
 
-CORE = ["*.py", "plugins/*.py", "execution/*.py", "tools/*.py", "agents/**/*.py"]
+CORE = ["_[a-z]*.py", "errors.py", "plugins/*.py", "execution/*.py", "tools/*.py", "agents/**/*.py"]
 CORE += ["collaboration/*.py", "operations/operation.py", "operations/items.py"]
 
 

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 from crashes import PLACES, survive
 
-pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -19,6 +19,14 @@ def url(request, tmp_path):
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+@pytest.mark.servers
+def test_the_first_kills_on_postgresql(journal_url):
+    tally = survive(journal_url, kills=15)
+    assert tally["kills"] >= 15
+    assert all(tally[f"killed in {place}"] for place in PLACES), tally
+
+
+@pytest.mark.full
 def test_killed_runs_resume_to_the_same_result(url):
     tally = survive(url, kills=200)
     print(dict(tally))
