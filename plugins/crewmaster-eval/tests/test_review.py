@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 from pydantic import BaseModel
@@ -224,3 +225,23 @@ async def test_cases_run_here_although_the_configuration_has_an_engine():
             raise AssertionError("Its workers would not use the variant's runtime.")
 
     assert (await review(solver(), engine=Elsewhere()).run()).score.value == 1
+
+
+async def test_a_partly_priced_variant_says_at_least_and_is_not_plotted_as_cheap():
+    def fail_on_odd(request):
+        if int(request.instructions.split()[0]) % 2:
+            raise DriverError("Not this one.")
+        return {"value": 0}
+
+    priced, sometimes = solver(), ScriptedDriver(fail_on_odd)
+    priced.model = sometimes.model = "priced"
+    variants = {"whole": {"runtime": priced}, "part": {"runtime": [sometimes, solver()]}}
+    config = ExecutionConfig(prices={"priced": Price(1e6, 1e6)})
+    result = await PerformanceReview(DOUBLE, CASES, variants=variants, config=config).run()
+    whole, part = json.loads(result.to_json())["variants"].values()
+    assert (whole["cost_is_at_least"], part["cost_is_at_least"]) == (False, True)
+    assert part["usage"]["unpriced_calls"] >= 2
+    page = result.to_html()
+    assert f"<td>at least {part['usage']['cost']:,.4f}</td>" in page
+    assert f"<td>{whole['usage']['cost']:,.4f}</td>" in page
+    assert ("Tokens for a case" in page, "Cost of 1,000" in page) == (True, False)

@@ -64,9 +64,9 @@ def _spread_labels(points: list[dict[str, Any]]) -> None:
 
 
 def _costs(result: ReviewResult) -> tuple[str, list[float]]:
-    """Money if every variant has a price, or else tokens, or else time."""
+    """Choose what to plot: money if every call has a price, or else tokens, or else time."""
     variants, count = result.variants.values(), len(result.baseline.outcomes)
-    if all(each.usage.cost is not None for each in variants):
+    if all(each.usage.cost is not None and not each.usage.unpriced_calls for each in variants):
         return "Cost of 1,000 cases", [(v.usage.cost or 0) * 1000 / count for v in variants]
     if all(each.usage.total_tokens is not None for each in variants):
         return "Tokens for a case", [(v.usage.total_tokens or 0) / count for v in variants]

@@ -60,4 +60,4 @@ def _cost(usage: TokenUsage) -> str:
     if usage.cost is None:
         return "no price"
     decimals = 2 - math.floor(math.log10(usage.cost)) if usage.cost > 0 else 0
-    return f"{usage.cost:,.{max(4, decimals)}f}"
+    return f"{'at least ' if usage.unpriced_calls else ''}{usage.cost:,.{max(4, decimals)}f}"
