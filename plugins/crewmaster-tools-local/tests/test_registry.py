@@ -87,6 +87,44 @@ def test_the_best_match_is_first_and_later_tools_are_indexed():
     assert found(registry, "search images on the web", k=1) == ["image_search"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    ['"web', "web NOT search", "NEAR(web", "terms:web*", "-web ^\x00", "web'; --", "web " * 50_000],
+    ids=range(7),
+)
+def test_a_request_is_words_and_never_a_query(text):
+    assert found(filled(SEARCH, INVOICE), text) == ["web_search"]
+
+
+def test_a_keyword_search_needs_no_numpy_and_logs_nothing():
+    script = (
+        "import logging, sys; sys.modules['numpy'] = None; logging.basicConfig(level='DEBUG'); "
+        "from crewmaster.tools.models import ToolSchema; import crewmaster_tools_local as m; "
+        "r = m.ToolRegistry(); r.register('a', ToolSchema('forecast')); "
+        "print(len(r.retrieve_by_description('forecasts')))"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.stdout.strip(), ended.stderr) == ("1", "")
+
+
+@pytest.mark.parametrize(
+    ("language", "description", "related", "unrelated"),
+    [
+        ("dutch", "Zoek de boeken", "een boek", "de kat"),
+        ("french", "Envoie la facture", "les factures", "la pluie"),
+        ("german", "Sendet die Rechnung", "Rechnungen", "die Katze"),
+        ("italian", "Invia la fattura", "le fatture", "la pioggia"),
+        ("norwegian", "Send en regning", "regninger", "en katt"),
+        ("portuguese", "Envia uma fatura", "as faturas", "uma casa"),
+        ("russian", "Погода для города", "погоду", "для кошки"),
+        ("swedish", "Skicka en faktura", "fakturor", "en katt"),
+    ],
+)
+def test_each_language_has_its_stems_and_stop_words(language, description, related, unrelated):
+    registry = filled(ToolSchema("t1", description), language=language)
+    assert (found(registry, related), found(registry, unrelated)) == (["t1"], [])
+
+
 def test_other_languages():
     spanish = filled(ToolSchema("t1", "Envía la factura del cliente"), language="spanish")
     assert (found(spanish, "las facturas"), found(spanish, "la hora del té")) == (["t1"], [])
@@ -118,7 +156,7 @@ def test_embeddings_without_the_extra_say_how_to_install_it(monkeypatch):
 def test_no_search_library_is_imported_before_a_search():
     script = (
         "import sys, crewmaster_tools_local as m; m.ToolRegistry().register('a', lambda: 1); "
-        "print({'bm25s', 'numpy', 'fastembed'} & set(sys.modules))"
+        "print({'Stemmer', 'numpy', 'fastembed'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

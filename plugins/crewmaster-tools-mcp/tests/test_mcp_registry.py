@@ -59,6 +59,10 @@ async def test_tools_are_listed_searched_and_called(registry_of, pid, tmp_path):
 
         (found,) = await registry.search_tools("a tool for greetings", ["work"], 5)
         assert found.name == "notes.echo"
+        for text in ('"greeting', "greeting NOT repeat", "words:greeting* ^(\x00", "notesEcho"):
+            matches = await registry.search_tools(text, ["work"], 5)
+            assert [each.name for each in matches] == ["notes.echo"]
+        assert await registry.search_tools("a ?!", ["work"], 5) == []
         assert await registry.search_tools("the weather", ["work"], 5) == []
         assert await registry.search_tools("greetings", ["other"], 5) == []
         assert alive(pid())

@@ -3,9 +3,12 @@
 import os
 import re
 import threading
+import tomllib
 import unicodedata
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cache, lru_cache
+from importlib.resources import files
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -42,7 +45,7 @@ def searchable_text(capability: Capability) -> str:
 
 
 class KeywordRanker:
-    """BM25 over stemmed words."""
+    """Ranks by SQLite's BM25. Snowball stems the words, since FTS5 stems only English."""
 
     def __init__(self, language: str) -> None:
         if language not in _LANGUAGES:
@@ -50,32 +53,38 @@ class KeywordRanker:
                 f"language must be one of {', '.join(_LANGUAGES)}; not {language!r}."
             )
         self._language = language
-        self._index = lru_cache(maxsize=32)(self._build_index)
+        self._corpus = lru_cache(maxsize=32)(self._terms)
 
     def scores(self, text: str, documents: tuple[str, ...]) -> Sequence[float]:
-        index, (terms,) = self._index(documents), self._terms([text])
-        if index is None or not terms:
-            return [0.0] * len(documents)
-        return [float(score) for score in index.get_scores(terms)]
+        corpus, (asked,) = self._corpus(documents), self._terms((text,))
+        shared = set(asked).intersection(term for terms in corpus for term in terms)
+        found = _bm25(sorted(shared), corpus) if shared else {}
+        return [found.get(row, 0.0) for row in range(len(documents))]
 
-    def _build_index(self, documents: tuple[str, ...]) -> Any:
-        import bm25s  # type: ignore[import-untyped]
-
-        corpus = self._terms(documents)
-        if not any(corpus):
-            return None
-        index = bm25s.BM25(method="lucene")  # its weights stay positive with one or two documents
-        index.index(corpus, show_progress=False)
-        return index
-
-    def _terms(self, texts: Sequence[str]) -> list[list[str]]:
+    def _terms(self, texts: tuple[str, ...]) -> list[list[str]]:
         import Stemmer  # type: ignore[import-not-found]
-        from bm25s import stopwords
 
-        listed = "EN_PLUS" if self._language == "english" else self._language.upper()
-        ignored = _REQUEST_WORDS.union(getattr(stopwords, f"STOPWORDS_{listed}"))
+        ignored = _stop_words(self._language)
         stemmer = Stemmer.Stemmer(self._language)  # not safe to share between threads
         return [stemmer.stemWords([w for w in _words(text) if w not in ignored]) for text in texts]
+
+
+def _bm25(terms: Sequence[str], corpus: Sequence[Sequence[str]]) -> dict[int, float]:
+    """Score, by their position, the documents that hold any of the terms."""
+    import sqlite3
+
+    query = " OR ".join(f'"{term}"' for term in terms)  # a quoted word is never an operator
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE VIRTUAL TABLE tools USING fts5(terms, tokenize=ascii)")
+        rows = enumerate(map(" ".join, corpus))
+        db.executemany("INSERT INTO tools (rowid, terms) VALUES (?, ?)", rows)
+        return dict(db.execute("SELECT rowid, -bm25(tools) FROM tools(?)", [query]))
+
+
+@cache
+def _stop_words(language: str) -> frozenset[str]:
+    listed = files("crewmaster_tools_local").joinpath("stop_words.toml").read_text("utf-8")
+    return _REQUEST_WORDS.union(tomllib.loads(listed)[language].split())
 
 
 def _words(text: str) -> list[str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -10,12 +9,11 @@ from typing import Any, Self
 from crewmaster.errors import ConfigurationError
 from crewmaster.plugins import in_thread
 from crewmaster.tools.models import ToolSchema
+from crewmaster_tools_mcp.search import best_matches
 from crewmaster_tools_mcp.server import Server
 from crewmaster_tools_mcp.settings import read_settings
 
 __all__ = ["McpRegistry"]
-
-_FILLER = ("get", "need", "please", "tool", "use", "want")
 
 
 class McpRegistry:
@@ -45,7 +43,7 @@ class McpRegistry:
         return await self._tools([scope])
 
     async def search_tools(self, text: str, scopes: Sequence[str], k: int) -> Sequence[ToolSchema]:
-        return (await in_thread(_matches, text, await self._tools(scopes)))[:k]
+        return await in_thread(best_matches, text, await self._tools(scopes), k)
 
     async def aclose(self) -> None:
         """End this loop's sessions and their processes. A later use starts them again."""
@@ -68,24 +66,3 @@ class McpRegistry:
                 raise outcome
             tools += outcome
         return tools
-
-
-def _matches(text: str, tools: list[ToolSchema]) -> list[ToolSchema]:
-    """The tools that share a word with the text, in the order of their BM25 scores."""
-    import bm25s  # type: ignore[import-untyped]
-    import Stemmer  # type: ignore[import-not-found]
-
-    spaced = [re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", f"{t.name} {t.description}") for t in tools]
-    query, *corpus = bm25s.tokenize(
-        [text.replace("_", " "), *spaced],
-        stopwords=[*bm25s.stopwords.STOPWORDS_EN_PLUS, *_FILLER],
-        stemmer=Stemmer.Stemmer("english"),
-        return_ids=False,
-        show_progress=False,
-    )
-    if not query or not any(corpus):
-        return []
-    index = bm25s.BM25(method="lucene")
-    index.index(corpus, show_progress=False)
-    scores = index.get_scores(query)
-    return [tools[n] for n in (-scores).argsort(kind="stable") if scores[n] > 0]

@@ -6,18 +6,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from crewmaster.errors import ExecutionError, ToolError
-from crewmaster.plugins import PerLoop, did_you_mean, plain, readable
+from crewmaster.execution.middleware import ToolResult
+from crewmaster.plugins import PerLoop, did_you_mean, plain
 from crewmaster.tools.models import ToolSchema
 from crewmaster_tools_mcp.connection import Connection, ConnectionLostError, close_all
+from crewmaster_tools_mcp.results import read_result
 from crewmaster_tools_mcp.settings import McpServer
 
 if TYPE_CHECKING:
     from mcp import Client
-    from mcp.types import CallToolResult, ContentBlock, Tool
+    from mcp.types import Tool
 
 __all__ = ["Server"]
 
 _PROBE_SECONDS = 2
+_INVALID_PARAMS = -32602
 
 
 class Server:
@@ -50,7 +53,7 @@ class Server:
             for each in sorted(listed, key=lambda each: each.name)
         ]
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+    async def call(self, name: str, arguments: dict[str, Any]) -> str | ToolResult:
         """Never repeated: a call that got no answer may still have had its effect."""
         connection, seconds = await self._connection(), self._settings.timeout
         try:
@@ -68,9 +71,12 @@ class Server:
             ) from error
         except Exception as error:
             raise ToolError(f"{self._label} failed the call: {error}") from error
-        if result.is_error:
-            raise ToolError(_text(result) or f"{name} failed, and gave no reason.")
-        return _text(result)
+        told = read_result(result)
+        if told.attachments:
+            return told
+        if told.is_error:
+            raise ToolError(told.text or f"{name} failed, and gave no reason.")
+        return told.text
 
     async def aclose(self) -> None:
         await self._connections.aclose()
@@ -110,8 +116,8 @@ class Server:
         return choice
 
 
-def _handler(server: Server, name: str) -> Callable[..., Awaitable[str]]:
-    async def call(**arguments: Any) -> str:
+def _handler(server: Server, name: str) -> Callable[..., Awaitable[str | ToolResult]]:
+    async def call(**arguments: Any) -> str | ToolResult:
         return await server.call(name, plain(arguments))
 
     return call
@@ -126,25 +132,18 @@ async def _drop_if_frozen(connection: Connection) -> None:
 
 
 async def _all_pages(client: Client) -> list[Tool]:
-    page = await client.list_tools()
-    tools = list(page.tools)
-    while page.next_cursor:
-        page = await client.list_tools(cursor=page.next_cursor)
-        tools += page.tools
-    return tools
+    """List every tool. An empty cursor is a cursor, though some servers mean the end by it."""
+    from mcp import MCPError
 
-
-def _text(result: CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return readable(result.structured_content)
-    return "\n".join(map(_block_text, result.content))
-
-
-def _block_text(block: ContentBlock) -> str:
-    if block.type == "text":
-        return block.text
-    if block.type == "resource_link":
-        return f"[link to {block.name}: {block.uri}]"
-    if block.type == "resource":
-        return str(getattr(block.resource, "text", f"[binary resource {block.resource.uri}]"))
-    return f"[{block.mime_type} content, which cannot be shown]"
+    page, followed = await client.list_tools(), set()
+    tools = {each.name: each for each in page.tools}
+    while (cursor := page.next_cursor) is not None and cursor not in followed:
+        followed.add(cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if cursor or error.code != _INVALID_PARAMS:
+                raise
+            break
+        tools |= {each.name: each for each in page.tools}
+    return list(tools.values())
