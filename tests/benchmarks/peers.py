@@ -1,8 +1,12 @@
-"""The same typed work on CrewMaster, four peers and two floors: peers.py [CONTESTANT ...]
+"""The same typed work on CrewMaster, four peers and two floors.
+
+    peers.py [--smoke] [CONTESTANT ...]
 
 Each contestant has an environment of its own, and each trial a fresh process. Needs uv on PATH.
+``--smoke`` only shows that each trial runs: it does each once, small, and prints no figures.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -20,10 +24,11 @@ PEERS = {
     "pydantic_ai": ["pydantic-ai-slim[openai]==2.82.0"],
     "openai_agents": ["openai-agents==0.28.0"],
 }
+OURS = ("http", "driver-openai")
 CONTESTANTS = {
     "crewmaster": [
-        *(str(ROOT), str(ROOT / "plugins/crewmaster-driver-openai")),
-        *(f"--reinstall-package=crewmaster-{name}" for name in ("kernel", "driver-openai")),
+        *(str(ROOT), *(str(ROOT / "plugins" / f"crewmaster-{name}") for name in OURS)),
+        *(f"--reinstall-package=crewmaster-{name}" for name in ("kernel", *OURS)),
     ],
     **PEERS,
     "agno_on_aiohttp": [*PEERS["agno"], "openai[aiohttp]"],
@@ -35,13 +40,13 @@ TRIALS += ["in_process", "first_result"] * 9
 """Short trials come round again, and the least counts: a busy machine only ever adds time."""
 FIGURES = {  # the largest share of the best peer's figure that meets the target
     "in_process": ("Chain of 100 in process: ms of CPU a step", 1 / 3),
-    "http": ("Chain of 100 over HTTP: ms of CPU a step", 1 / 2),
-    "fan_out": ("Fan-out of 1,000 at 50 ms: s", 1 / 3),
-    "many_runs": ("500 concurrent runs of 3 steps: s", 1 / 4),
+    "http": ("Chain of 100 over HTTP: ms of CPU a step", 1 / 4),
+    "fan_out": ("Fan-out of 1,000 at 50 ms: s", 1 / 5),
+    "many_runs": ("500 concurrent runs of 3 steps: s", 1 / 6),
     "memory": ("The same: peak MB", 1),
-    "stream": ("Streaming: µs of CPU a delta", 1 / 3),
+    "stream": ("Streaming: µs of CPU a delta", 1 / 4),
     "branches": ("Uneven branches: wall over the critical path", None),
-    "first_result": ("Process start to first typed result: s", 1),
+    "first_result": ("Process start to first typed result: s", 2 / 3),
 }
 BRANCHES_TARGET = 1.05
 QUIET = {"AGNO_TELEMETRY": "false", "LANGSMITH_TRACING": "false", "NO_PROXY": "127.0.0.1"}
@@ -55,9 +60,9 @@ def environment(name):
     return home / "bin" / "python"
 
 
-def measure(name, python, trial, url):
+def measure(name, python, trial, url, *flags):
     env = {**os.environ, **QUIET, "STUB_URL": url, "SPAWNED": repr(time.time())}
-    command = [python, HERE / "contestants/work.py", name, trial]
+    command = [python, HERE / "contestants/work.py", name, trial, *flags]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{name} failed at {trial}:\n{done.stderr[-3000:]}")
@@ -72,6 +77,17 @@ def verdict(key, figures):
     if share is None:
         return f"{'met' if ours <= BRANCHES_TARGET else 'MISSED'}: at most {BRANCHES_TARGET}"
     return f"{'met' if ours <= share * best else 'MISSED'}: {ours / best:.2f} of {share:.2f}"
+
+
+def smoke(names):
+    from stub_provider import serving
+
+    with serving() as url:
+        for name in names:
+            python = environment(name)
+            for trial in dict.fromkeys(TRIALS):
+                measure(name, python, trial, url, "--small")
+            print(f"{name} runs every trial.", flush=True)
 
 
 def main(names):
@@ -93,4 +109,8 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(CONTESTANTS))
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("names", nargs="*", default=list(CONTESTANTS))
+    parser.add_argument("--smoke", action="store_true")
+    args = parser.parse_args()
+    (smoke if args.smoke else main)(args.names)

@@ -1,3 +1,5 @@
+"""Each run is given the operation, as in the guide. The caller keeps no plan."""
+
 from work import IN_PROCESS, URL, Step, answer
 
 from crewmaster import (
@@ -7,7 +9,6 @@ from crewmaster import (
     RuntimeResponse,
     execute,
     execute_stream,
-    resolve_plan,
 )
 
 
@@ -31,14 +32,14 @@ def steps(name, models, **options):
 
 
 def chain(models):
-    plan = resolve_plan(steps("chain", models))
-    return lambda value: execute(plan, inputs=[value])
+    operation = steps("chain", models)
+    return lambda value: execute(operation, inputs=[value])
 
 
 def fan_out(model, count):
     config = ExecutionConfig(max_concurrency=count)  # the others are unbounded
-    plan = resolve_plan(step("each", model, for_each=Step), config=config)
-    return lambda values: execute(plan, inputs=[values])
+    operation = step("each", model, for_each=Step)
+    return lambda values: execute(operation, inputs=[values], config=config)
 
 
 def branches(left, right):
@@ -46,19 +47,19 @@ def branches(left, right):
         Operation(name, None, sub_operations=[steps("chain", models)])
         for name, models in (("left", left), ("right", right))
     ]
-    plan = resolve_plan(Operation("both", None, sub_operations=sides))
+    operation = Operation("both", None, sub_operations=sides)
 
     async def run(value):
-        return [side["chain"] for side in (await execute(plan, inputs=[value])).values()]
+        return [side["chain"] for side in (await execute(operation, inputs=[value])).values()]
 
     return run
 
 
 def stream(model):
-    plan = resolve_plan(Operation("talk", str, agent=agent(model), task="Talk."))
+    operation = Operation("talk", str, agent=agent(model), task="Talk.")
 
     async def run():
-        async for chunk in execute_stream(plan):
+        async for chunk in execute_stream(operation):
             if chunk.kind == "text_delta":
                 yield chunk.content
 

@@ -18,6 +18,8 @@ import time
 from pydantic import BaseModel
 
 URL, IN_PROCESS = os.environ.get("STUB_URL"), "in-process"
+SMALL = "--small" in sys.argv
+CHAIN, FAN_OUT, RUNS, WORDS = (3, 5, 5, 20) if SMALL else (100, 1000, 500, 2000)
 
 
 class Step(BaseModel):
@@ -41,7 +43,7 @@ def numbers(steps):
 async def timed(go, expected, *, clock, tries):
     """The least of the tries. Each result is checked."""
     times = []
-    for _ in range(tries):
+    for _ in range(1 if SMALL else tries):
         began = clock()
         result = await go()
         times.append(clock() - began)
@@ -50,13 +52,13 @@ async def timed(go, expected, *, clock, tries):
 
 
 async def chain_cpu(contestant, model):
-    run = contestant.chain([model] * 100)
+    run = contestant.chain([model] * CHAIN)
 
     async def go():
         return numbers([await run(start())])
 
     await go()
-    return await timed(go, [100], clock=time.process_time, tries=5) / 100 * 1e3
+    return await timed(go, [CHAIN], clock=time.process_time, tries=5) / CHAIN * 1e3
 
 
 async def in_process(contestant):
@@ -69,12 +71,12 @@ async def http(contestant):
 
 async def fan_out(contestant):
     await contestant.fan_out("wait-0", 2)([start(), start()])
-    run = contestant.fan_out("wait-50", 1000)
+    run = contestant.fan_out("wait-50", FAN_OUT)
 
     async def go():
-        return numbers(await run([start(n) for n in range(1000)]))
+        return numbers(await run([start(n) for n in range(FAN_OUT)]))
 
-    return {"fan_out": await timed(go, [*range(1, 1001)], clock=time.perf_counter, tries=3)}
+    return {"fan_out": await timed(go, [*range(1, FAN_OUT + 1)], clock=time.perf_counter, tries=3)}
 
 
 async def many_runs(contestant):
@@ -82,21 +84,22 @@ async def many_runs(contestant):
     await run(start())
 
     async def go():
-        return numbers(await asyncio.gather(*(run(start(n)) for n in range(500))))
+        return numbers(await asyncio.gather(*(run(start(n)) for n in range(RUNS))))
 
-    wall = await timed(go, [*range(3, 503)], clock=time.perf_counter, tries=3)
+    wall = await timed(go, [*range(3, RUNS + 3)], clock=time.perf_counter, tries=3)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"many_runs": wall, "memory": peak / (2**20 if sys.platform == "darwin" else 2**10)}
 
 
 async def stream(contestant):
-    run = contestant.stream("words-2000")
+    run = contestant.stream(f"words-{WORDS}")
 
     async def go():
         return "".join([delta async for delta in run()])
 
     await go()
-    return {"stream": await timed(go, "word " * 2000, clock=time.process_time, tries=5) / 2e3 * 1e6}
+    cpu = await timed(go, "word " * WORDS, clock=time.process_time, tries=5)
+    return {"stream": cpu / WORDS * 1e6}
 
 
 async def branches(contestant):
