@@ -24,12 +24,24 @@ class Reply:
     thought: str = ""
     status: int = 200  # 0 resets the connection
     code: str = ""
+    source: str = ""  # a URL that the whole text cites
+
+    @property
+    def cited(self):
+        return {
+            "url": self.source,
+            "title": "Source",
+            "start_index": 0,
+            "end_index": len(self.text),
+        }
 
 
 def chat(reply):
     message = {"role": "assistant", "content": reply.text}
     if reply.thought:
         message["reasoning_content"] = reply.thought
+    if reply.source:
+        message["annotations"] = [{"type": "url_citation", "url_citation": reply.cited}]
     message["tool_calls"] = [
         {"index": i, "id": id_, "type": "function", "function": {"name": name, "arguments": given}}
         for i, (id_, name, given) in enumerate(reply.calls)
@@ -45,6 +57,9 @@ def chat(reply):
 def responses(reply):
     thought = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": reply.thought}
     parts = [{"type": "output_text", "text": reply.text, "annotations": []}]
+    if reply.source:  # only such a reply sums up its thought: others keep theirs sealed
+        parts[0]["annotations"] = [{"type": "url_citation", **reply.cited}]
+        thought["summary"] = [{"type": "summary_text", "text": reply.thought}]
     said = {"type": "message", "id": "m", "role": "assistant", "status": "completed"}
     output = [thought] * bool(reply.thought) + [{**said, "content": parts}] * bool(reply.text)
     for id_, name, given in reply.calls:
@@ -64,6 +79,8 @@ def messages(reply, signature="s"):
     thinking = {"type": "thinking", "thinking": reply.thought, "signature": signature}
     blocks = [thinking] * bool(reply.thought)
     blocks += [{"type": "text", "text": reply.text}] * bool(reply.text)
+    if reply.source:
+        blocks[-1]["citations"] = [{"type": "web_search_result_location", "url": reply.source}]
     blocks += [{"type": "tool_use", "id": id_, "name": name} for id_, name, _ in reply.calls]
     events = [
         {"type": "content_block_start", "index": index, "content_block": dict(block)}

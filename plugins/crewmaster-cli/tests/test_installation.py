@@ -99,12 +99,52 @@ def test_doctor_does_not_take_an_empty_key_for_one(cli, monkeypatch, key):
 
 
 @pytest.mark.usefixtures("only_the_workshop")
-@pytest.mark.parametrize(("check", "setting"), [("engine", "nope"), ("observers", "[nope]")])
-def test_doctor_finds_an_unknown_engine_or_observer(cli, check, setting):
+@pytest.mark.parametrize(
+    ("check", "setting"),
+    [
+        ("engine", "nope"),
+        ("observers", "[nope]"),
+        ("middleware", "[nope]"),
+        ("middleware", "['story:nope']"),
+        ("prices", "nope"),
+    ],
+)
+def test_doctor_finds_an_unknown_plugin(cli, check, setting):
     cli.append("crewmaster.yaml", f"{check}: {setting}\n")
     ended = cli("doctor", "--json")
     (fault,) = [each for each in ended.json["checks"] if each["status"] == "error"]
     assert (ended.code, fault["check"], "nope" in fault["message"]) == (1, check, True)
+
+
+@pytest.mark.usefixtures("only_the_workshop")
+@pytest.mark.parametrize(
+    ("name", "status"), [("guard", "ok"), ("Guard", "error"), ("paid", "error")]
+)
+def test_doctor_loads_middleware(cli, name, status):
+    cli.append("story.py", "class Guard:\n    async def tool_call(self, call, go): ...\n")
+    cli.append("story.py", "guard = Guard()\n")
+    cli.append("crewmaster.yaml", f"middleware: ['story:{name}']\n")
+    checks = cli("doctor", "--json").json["checks"]
+    assert [each["status"] for each in checks if each["check"] == "middleware"] == [status]
+
+
+@pytest.mark.usefixtures("only_the_workshop")
+def test_doctor_live_tries_the_models_of_the_pipelines_agents_and_sends_no_prompt_of_theirs(cli):
+    cli.append("crewmaster.yaml", "agents: {critic: {runtime_hints: {model: large}}}\n")
+    cli.script(lambda request: {"colour": "white"} if request.json_schema else "Hello.")
+    checks = cli("doctor", "--live", "--json").json["checks"]
+    assert [each["message"] for each in checks if each["check"] == "live type"] == [
+        "scripted (writer): It works.",
+        "scripted with the model large (critic): It works.",
+    ]
+    assert not any("Outline" in prompt for prompt in cli.prompts)
+
+
+@pytest.mark.usefixtures("only_the_workshop")
+def test_doctor_live_fails_when_there_is_nothing_to_try(cli):
+    cli.write("crewmaster.yaml", "cfg: {}")
+    ended = cli("doctor", "--live")
+    assert (ended.code, "There is no runtime to try." in ended.out) == (1, True)
 
 
 def test_a_store_with_no_source_text_is_shown_with_its_frontmatter(cli):

@@ -20,6 +20,12 @@ EVENTS = [
     {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}},
     {"type": "message_stop"},
 ]
+CALLED = {
+    "type": "message",
+    "content": [{"type": "tool_use", "id": "a", "name": "look", "input": {}}],
+    "stop_reason": "tool_use",
+}
+OVERLOADED = []
 
 
 class Api(BaseHTTPRequestHandler):
@@ -28,10 +34,15 @@ class Api(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.startswith("/overloaded"):
+            OVERLOADED.append(request)
+            self.send_error(503)
+            return
         if self.headers["Authorization"] != f"Basic {base64.b64encode(b'me:hunter2').decode()}":
             self.send_error(401)
             return
-        kind, body = "application/json", json.dumps(WHOLE)
+        whole = CALLED if self.path.startswith("/calling") else WHOLE
+        kind, body = "application/json", json.dumps(whole)
         if request.get("stream"):
             kind = "text/event-stream"
             body = "".join(
@@ -58,3 +69,14 @@ class TestAnthropicDriver(DriverContract):
     def driver(self, request, url):
         url = url.replace("//", "//me:hunter2@")
         return load_driver("anthropic:m", base_url=url, api_key="unused", hosted=request.param)
+
+    @pytest.fixture
+    def failing_driver(self, url):
+        OVERLOADED.clear()
+        driver = load_driver("anthropic:m", base_url=f"{url}/overloaded", api_key="unused")
+        return driver, lambda: len(OVERLOADED)
+
+    @pytest.fixture
+    def tool_calling_driver(self, url):
+        url = url.replace("//", "//me:hunter2@")
+        return load_driver("anthropic:m", base_url=f"{url}/calling", api_key="unused")

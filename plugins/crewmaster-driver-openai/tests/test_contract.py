@@ -31,6 +31,14 @@ REPLIES = {
         ],
     ),
 }
+CALL = {"id": "a", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+REPLIES["/calling/chat/completions"] = (
+    {"choices": [{"message": {"tool_calls": [CALL]}, "finish_reason": "tool_calls"}]},
+    [],
+)
+ITEM = {"type": "function_call", "call_id": "a", **CALL["function"]}
+REPLIES["/calling/responses"] = ({**RESPONSE, "output": [ITEM]}, [])
+OVERLOADED = []
 
 
 class Api(BaseHTTPRequestHandler):
@@ -39,6 +47,10 @@ class Api(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.startswith("/overloaded"):
+            OVERLOADED.append(request)
+            self.send_error(503)
+            return
         whole, events = REPLIES[self.path]
         if self.headers["Authorization"] != f"Basic {base64.b64encode(b'me:hunter2').decode()}":
             self.send_error(401)
@@ -69,3 +81,14 @@ class TestOpenAIDriver(DriverContract):
         return load_driver(
             "openai:m", base_url=url.replace("//", "//me:hunter2@"), api=request.param
         )
+
+    @pytest.fixture(params=["chat", "responses"])
+    def failing_driver(self, request, url):
+        OVERLOADED.clear()
+        driver = load_driver("openai:m", base_url=f"{url}/overloaded", api=request.param)
+        return driver, lambda: len(OVERLOADED)
+
+    @pytest.fixture(params=["chat", "responses"])
+    def tool_calling_driver(self, request, url):
+        url = url.replace("//", "//me:hunter2@")
+        return load_driver("openai:m", base_url=f"{url}/calling", api=request.param)

@@ -25,6 +25,13 @@ EVENTS = [
     reply("chat.completion.chunk", delta={"content": "Yes"}),
     reply("chat.completion.chunk", delta={"content": "."}, finish_reason="stop"),
 ]
+CALL = {"id": "a", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+CALLED = reply(
+    "chat.completion",
+    message={"role": "assistant", "tool_calls": [CALL]},
+    finish_reason="tool_calls",
+)
+OVERLOADED = []
 
 
 class Api(BaseHTTPRequestHandler):
@@ -33,7 +40,12 @@ class Api(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        kind, body = "application/json", json.dumps(WHOLE)
+        if self.path.startswith("/overloaded"):
+            OVERLOADED.append(request)
+            self.send_error(503)
+            return
+        whole = CALLED if self.path.startswith("/calling") else WHOLE
+        kind, body = "application/json", json.dumps(whole)
         if request.get("stream"):
             kind = "text/event-stream"
             body = "".join(f"data: {json.dumps(each)}\n\n" for each in EVENTS)
@@ -58,3 +70,18 @@ class TestPydanticAIDriver(DriverContract):
     def driver(self, url):
         url = url.replace("//", "//me:hunter2@")
         return load_driver("pydantic-ai:openai-chat:gpt-4o", base_url=url, api_key="unused")
+
+    @pytest.fixture
+    def failing_driver(self, url):
+        OVERLOADED.clear()
+        driver = load_driver(
+            "pydantic-ai:openai-chat:gpt-4o", base_url=f"{url}/overloaded", api_key="unused"
+        )
+        return driver, lambda: len(OVERLOADED)
+
+    @pytest.fixture
+    def tool_calling_driver(self, url):
+        url = url.replace("//", "//me:hunter2@")
+        return load_driver(
+            "pydantic-ai:openai-chat:gpt-4o", base_url=f"{url}/calling", api_key="unused"
+        )

@@ -1,7 +1,9 @@
 import os
+from contextlib import AsyncExitStack
 
 import pytest
 from scripted_provider import Provider
+from stand_ins import StandIn
 
 
 @pytest.fixture(autouse=True)
@@ -15,3 +17,9 @@ def no_credentials(monkeypatch):
 async def provider():
     async with Provider().serving() as scripted:
         yield scripted
+
+
+@pytest.fixture
+async def stand_in():
+    async with AsyncExitStack() as stack:
+        yield lambda name: stack.enter_async_context(StandIn(name).serving())

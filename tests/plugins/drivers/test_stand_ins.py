@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-from contextlib import AsyncExitStack
 from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field
-from stand_ins import CONTEXT, KINDS, StandIn
+from stand_ins import CONTEXT, KINDS
 
 from crewmaster import Agent, ExecutionConfig
 from crewmaster.errors import DriverError
@@ -53,12 +52,6 @@ def shape(kind, **properties):
 AREA = {"oneOf": [shape("circle", r={"type": "number"}), shape("square", a={"type": "number"})]}
 COLOUR = shape("paint", colour={"type": ["string", "null"], "enum": ["red", None]})
 AWKWARD_TOOLS = [ToolSchema("area", "", AREA), ToolSchema("paint", "", COLOUR)]
-
-
-@pytest.fixture
-async def stand_in():
-    async with AsyncExitStack() as stack:
-        yield lambda name: stack.enter_async_context(StandIn(name).serving())
 
 
 async def ask(driver, request, streamed):

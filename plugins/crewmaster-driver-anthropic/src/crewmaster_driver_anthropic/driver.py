@@ -59,9 +59,15 @@ class AnthropicDriver:
         self.endpoint = self._client.endpoint
         self.model = model
         official = cloud or self.endpoint == ANTHROPIC_URL
-        self._settings = Settings(
-            official if hosted is None else hosted, enforce_schemas, thinking, cache
-        )
+        hosted = official if hosted is None else hosted
+        chosen = {  # each with its default
+            "thinking": (thinking, None),
+            "hosted": (hosted, official),
+            "enforce_schemas": (enforce_schemas, True),
+            "learn_from_refusals": (learn_from_refusals, True),
+        }
+        self.options = {name: value for name, (value, usual) in chosen.items() if value != usual}
+        self._settings = Settings(hosted, enforce_schemas, thinking, cache)
         self._refusals = Refusals(self.endpoint + _PATH, learn=learn_from_refusals)
 
     def __repr__(self) -> str:

@@ -67,6 +67,8 @@ def _parameters(hints: Json, thinking: bool | int | None, parts: OptionalParts) 
         body["stop_sequences"] = [stop] if isinstance(stop, str) else list(stop)
     if effort := body.pop("reasoning_effort", None):
         body["output_config"] = {**body.get("output_config", {}), "effort": effort}
+    if isinstance(choice := body.get("tool_choice"), str):  # as the other drivers take it
+        body["tool_choice"] = {"type": "any" if choice == "required" else choice}
     return body
 
 

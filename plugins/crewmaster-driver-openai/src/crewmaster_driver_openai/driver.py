@@ -86,6 +86,13 @@ class OpenAIDriver:
 
         self.model = model
         self.api = api or ("responses" if hosted else "chat")
+        chosen = {  # each with its default
+            "api": (self.api, "responses" if hosted else "chat"),
+            "hosted": (hosted, official),
+            "enforce_schemas": (enforce_schemas, True),
+            "learn_from_refusals": (learn_from_refusals, True),
+        }
+        self.options = {name: value for name, (value, usual) in chosen.items() if value != usual}
         self._dialect = Dialect(hosted, enforce_schemas)
         self._refusals = Refusals(self.endpoint + _PATHS[self.api], learn=learn_from_refusals)
 

@@ -23,6 +23,8 @@ from crewmaster_http import OptionalParts, Refusals, require_content
 
 __all__ = ["PydanticAIDriver"]
 
+_TRANSPORT_SETTINGS = ("extra_headers", "timeout", "max_retries")
+
 
 class PydanticAIDriver:
     """Calls a Pydantic AI model, given as ``"PROVIDER:MODEL"`` or as a `Model`.
@@ -61,6 +63,10 @@ class PydanticAIDriver:
         address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
         self.endpoint = address if url.netloc else first.system
         self.supports_logprobs = logprobs_setting(first) is not None
+        settings = dict(first.settings or {}).items()
+        self.options = {name: x for name, x in settings if name not in _TRANSPORT_SETTINGS}
+        if not learn_from_refusals:
+            self.options["learn_from_refusals"] = False
         api = f"{self.endpoint} ({type(first).__name__})"
         self._refusals = Refusals(api, learn=learn_from_refusals)
 

@@ -5,10 +5,10 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from crewmaster import BlockNotFoundError, ConfigurationError, CrewMasterError, ExecutionPlan
 from crewmaster.plugins import as_plugin, install_command, installed, redact
@@ -16,6 +16,8 @@ from crewmaster_cli import terminal
 from crewmaster_cli.block_stores import Layers
 from crewmaster_cli.commands.plugins import problem_of
 from crewmaster_cli.exits import Exit
+from crewmaster_cli.findings import Finding
+from crewmaster_cli.live_checks import UsedRuntime, try_runtime, used_runtimes
 from crewmaster_cli.project import Project, add_pipeline_options, open_project
 from crewmaster_cli.sqlite_files import absent_file
 
@@ -25,18 +27,15 @@ _KEYS = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    status: Literal["ok", "warning", "error"]
-    message: str
-    fix: str | None = None
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_pipeline_options(parser)
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument(
+        "--live",
+        action="store_true",
+        help="try text, a stream, a type and a tool on each runtime: about five tiny, paid calls",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
@@ -100,7 +99,9 @@ def _project(args: argparse.Namespace) -> Iterator[Finding]:
         yield _tried("pipeline", lambda: _plan(project, plans), "See: crewmaster check")
     for warning in plans[0].warnings if plans else ():
         yield Finding("pipeline", "warning", warning, "Supply what is missing, or remove its use.")
-    yield from _keys(project, [*plans[0].runtimes] if plans else [project.config.runtime])
+    plan = plans[0] if plans else None
+    runtimes = used_runtimes(project.config, plan)
+    yield from _keys(project, runtimes, lacking=None in plan.runtimes if plan else not runtimes)
     if project.config.blocks:
         fix = "Correct the 'blocks' setting, or start its server."
         yield _tried("blocks", lambda: _blocks(project), fix)
@@ -112,14 +113,49 @@ def _project(args: argparse.Namespace) -> Iterator[Finding]:
     if project.config.engine:
         fix = "Correct the 'engine' setting."
         yield _tried("engine", lambda: _load(project, "engine", [project.config.engine]), fix)
-    if project.config.observers:
-        fix = "Correct the 'observers' setting."
-        yield _tried(
-            "observers", lambda: _load(project, "observers", project.config.observers), fix
-        )
+    for name in ("observers", "middleware"):
+        if settings := getattr(project.config, name):
+            yield _tried(
+                name, partial(_load, project, name, settings), f"Correct the '{name}' setting."
+            )
+    usable = [each for each in runtimes if _is_usable(project, each.setting)]
+    yield from _prices(project, usable)
+    if args.live:
+        yield from asyncio.run(_live(project, usable))
 
 
-def _keys(project: Project, runtimes: list[Any]) -> Iterator[Finding]:
+async def _live(project: Project, runtimes: Sequence[UsedRuntime]) -> list[Finding]:
+    if not runtimes:
+        return [Finding("live", "error", "There is no runtime to try.", "Set or mend 'runtime'.")]
+    findings = []
+    for runtime in runtimes:
+        terminal.note(redact(f"Trying {runtime.name}..."))
+        findings += [each async for each in try_runtime(runtime, project.config.timeout)]
+    return findings
+
+
+def _prices(project: Project, runtimes: Sequence[UsedRuntime]) -> Iterator[Finding]:
+    """Load each price list, and name the models that it is asked for and does not know."""
+    prices = {key.partition(":")[2]: each for key, each in project.config.prices.items()}
+    prices |= project.config.prices  # a key is a model's name, with or without its driver's
+    for name in sorted({each for each in prices.values() if isinstance(each, str)}):
+        fix = "Do as the message says, or change 'prices'."
+        loaded = _tried("prices", partial(_load, project, "prices", [name]), fix)
+        yield loaded
+        unknown = []
+        for runtime in runtimes if loaded.status == "ok" else ():
+            driver = as_plugin("drivers", runtime.setting)
+            model = str(runtime.hints.get("model") or getattr(driver, "model", None) or "")
+            if ((model and prices.get(model)) or prices.get("*")) == name:
+                endpoint = str(getattr(driver, "endpoint", ""))
+                if as_plugin("price_lists", name).price(model, endpoint) is None:
+                    unknown.append(runtime.name)
+        if unknown:
+            message = f"'{name}' has no price for {', '.join(dict.fromkeys(unknown))}."
+            yield Finding("prices", "warning", message, "Add its price to 'prices'.")
+
+
+def _keys(project: Project, runtimes: Sequence[UsedRuntime], *, lacking: bool) -> Iterator[Finding]:
     """Making a driver finds its key, and calls nobody."""
     unset = project.unset()
     empty = [name for name in project.variables if not os.environ.get(name, name).strip()]
@@ -131,14 +167,22 @@ def _keys(project: Project, runtimes: list[Any]) -> Iterator[Finding]:
             yield Finding("keys", "ok", f"{name} is set.")
         elif name in unset:
             yield Finding("keys", "error", f"{name} is not set.", f"export {name}=...")
-    for setting in runtimes:
-        if setting is None and project.config.source and not unset:
-            yield Finding("runtime", "warning", "No runtime is set.", "Set 'runtime'.")
-        for each in setting if isinstance(setting, list | tuple) else filter(None, [setting]):
-            if not any(f"${{{name}}}" in str(each) for name in unset):
-                finding = _runtime(each)
-                if not empty or finding.status != "ok":  # the empty one may be its key
-                    yield finding
+    if lacking and project.config.source and not unset:
+        yield Finding("runtime", "warning", "No runtime is set.", "Set 'runtime'.")
+    settings = [each.setting for each in runtimes]
+    for position, setting in enumerate(settings):
+        if setting not in settings[:position] and _has_its_variables(project, setting):
+            finding = _runtime(setting)
+            if not empty or finding.status != "ok":  # the empty one may be its key
+                yield finding
+
+
+def _has_its_variables(project: Project, setting: Any) -> bool:
+    return not any(f"${{{name}}}" in str(setting) for name in project.unset())
+
+
+def _is_usable(project: Project, setting: Any) -> bool:
+    return _has_its_variables(project, setting) and _runtime(setting).status == "ok"
 
 
 def _runtime(setting: Any) -> Finding:
@@ -170,8 +214,22 @@ def _blocks(project: Project) -> str:
 
 def _load(project: Project, name: str, settings: Sequence[Any]) -> str:
     project.require([name])
-    kind = "engines" if name == "engine" else name
-    return f"Loaded {', '.join(type(as_plugin(kind, each)).__name__ for each in settings)}."
+    kind = {"engine": "engines", "prices": "price_lists"}.get(name, name)
+    loaded = []
+    for setting in settings:
+        is_reference = kind == "middleware" and isinstance(setting, str) and ":" in setting
+        plugin = as_plugin(kind, project.config.load(setting) if is_reference else setting)
+        if kind == "middleware" and not _is_middleware(plugin):
+            raise ConfigurationError(
+                f"{setting} is not middleware: give an instance with model_call or tool_call."
+            )
+        loaded.append(type(plugin).__name__)
+    return f"Loaded {', '.join(loaded)}."
+
+
+def _is_middleware(plugin: object) -> bool:
+    has_method = hasattr(plugin, "model_call") or hasattr(plugin, "tool_call")
+    return has_method and not isinstance(plugin, type)
 
 
 def _journal(project: Project) -> Finding:
