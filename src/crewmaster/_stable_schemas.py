@@ -6,7 +6,7 @@ Schemas therefore show our types as ``released_types.json`` lists them. Never ed
 """
 
 import json
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import DataclassSchema, ModelSchema
 
 from crewmaster._names import type_name
-from crewmaster._values import adapter, digest
+from crewmaster._values import adapter, cached_by_type, digest
 
 
 class StableSchema(GenerateJsonSchema):
@@ -31,7 +31,7 @@ def json_schema_of(annotation: Any) -> dict[str, Any]:
     return adapter(annotation).json_schema(schema_generator=StableSchema)
 
 
-@lru_cache(maxsize=4096)
+@cached_by_type
 def schema_digest(annotation: Any) -> str:
     """Return a fingerprint of a type's schema, or its name if it has none, as a resource does."""
     try:

@@ -2,15 +2,17 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from functools import lru_cache
-from typing import Any, cast, get_type_hints
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+
+T = TypeVar("T")
 
 FOR_READERS = {"for_readers": True}
 """Serialisation context of text for a model or a person: attachments leave their bytes out."""
@@ -29,16 +31,24 @@ _FIXED_SCHEMAS = {
 _FIXED_SCHEMAS |= {"str", "int", "float", "bool", "none", "nullable", "literal", "list", "union"}
 
 
+def cached_by_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remember a function's result for each type, unless the type's metadata is unhashable."""
+    cached = lru_cache(maxsize=4096)(function)
+
+    @wraps(function)
+    def look_up(annotation: Any) -> T:
+        try:
+            hash(annotation)
+        except TypeError:
+            return function(annotation)
+        return cached(annotation)
+
+    return look_up
+
+
+@cached_by_type
 def adapter(annotation: Any) -> TypeAdapter[Any]:
-    """A shared `TypeAdapter`. Classes that Pydantic does not know are checked with isinstance."""
-    try:
-        return _shared_adapter(annotation)
-    except TypeError:  # an annotation with unhashable metadata
-        return _shared_adapter.__wrapped__(annotation)
-
-
-@lru_cache(maxsize=4096)
-def _shared_adapter(annotation: Any) -> TypeAdapter[Any]:
+    """Return a shared `TypeAdapter`. A class that Pydantic does not know is checked by instance."""
     try:
         return TypeAdapter(annotation)
     except PydanticSchemaGenerationError:
@@ -100,16 +110,12 @@ def has_decimals(annotation: Any) -> bool:
     return Decimal in _inspect(annotation)[1]
 
 
+@cached_by_type
 def _inspect(annotation: Any) -> tuple[bool, list[type]]:
     try:
-        return _inspect_schema(adapter(annotation))
+        nodes = list(_schema_nodes(adapter(annotation).core_schema))
     except Exception:  # a resource, or another type with no schema
         return False, []
-
-
-@lru_cache(maxsize=4096)
-def _inspect_schema(schema: TypeAdapter[Any]) -> tuple[bool, list[type]]:
-    nodes = list(_schema_nodes(schema.core_schema))
     has_code = any(
         node["type"].startswith("function")
         or node.get("post_init")

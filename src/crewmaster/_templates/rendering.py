@@ -17,7 +17,12 @@ from jinja2.exceptions import SecurityError
 from jinja2.sandbox import SandboxedEnvironment, modifies_known_mutable
 from pydantic import BaseModel
 
-from crewmaster._templates.allowance import Allowance, refuse_oversized, refuse_past_limit
+from crewmaster._templates.allowance import (
+    MAX_PROMPT_CHARS,
+    Allowance,
+    refuse_oversized,
+    refuse_past_limit,
+)
 from crewmaster._templates.library import Library
 from crewmaster._values import is_record, readable, well_formed
 from crewmaster.agents.prompts.block import PromptBlock
@@ -57,7 +62,7 @@ def render(block: PromptBlock, variables: Mapping[str, Any], library: Library) -
 
 def joined(parts: Iterable[str]) -> str:
     """Parts of a prompt, with a blank line between them."""
-    text = "\n\n".join(part for part in parts if part)
+    text = "\n\n".join(filter(None, parts))
     refuse_past_limit(len(text))
     return text
 
@@ -111,12 +116,12 @@ class _MutationAttempt(BaseException):
     """A template reached for `append` or the like. Filters must not be able to swallow this."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Rendering:
     library: Library
     on_copy: bool = False
     included: dict[str, jinja2.Template] = field(default_factory=dict)
-    allowance: Allowance = field(default_factory=Allowance)
+    allowance: Allowance | None = None
 
 
 _current: ContextVar[_Rendering] = ContextVar("crewmaster_rendering")
@@ -125,7 +130,10 @@ _current: ContextVar[_Rendering] = ContextVar("crewmaster_rendering")
 def _allowance() -> Allowance:
     """The checker works out constant expressions outside any rendering."""
     rendering = _current.get(None)
-    return rendering.allowance if rendering else Allowance()
+    if rendering is None:
+        return Allowance()
+    rendering.allowance = rendering.allowance or Allowance()
+    return rendering.allowance
 
 
 class _Generator(CodeGenerator):
@@ -184,7 +192,9 @@ class _Sandbox(SandboxedEnvironment):
             attribute = attribute.removesuffix(_CALLED)
             if isinstance(obj, Mapping) and not callable(obj.get(attribute)):
                 return super().getattr(obj, attribute)
-        if isinstance(obj, BaseModel) and attribute[0] != "_" and attribute in obj.__dict__:
+        if type(obj) is dict and attribute in obj:
+            value = obj[attribute]
+        elif isinstance(obj, BaseModel) and attribute[0] != "_" and attribute in obj.__dict__:
             value = obj.__dict__[attribute]
         elif isinstance(obj, Mapping) and attribute in obj:
             value = obj[attribute]
@@ -314,13 +324,18 @@ def _in_place(content: str, first_line: int) -> str:
 
 
 def _generate(block: PromptBlock, variables: Mapping[str, Any], rendering: _Rendering) -> str:
-    pieces, size = [], 0
+    template, pieces, size = compiled(block), [], 0
+    # Jinja's `generate` would merge chained maps and wrap the output, at twice the cost.
+    names = {**sandbox.globals, **variables}
+    context = sandbox.context_class(sandbox, names, template.name, template.blocks)
     token = _current.set(rendering)
     try:
-        for piece in compiled(block).generate(variables):
+        for piece in template.root_render_func(context):
             pieces.append(piece)
-            size += len(piece)
-            refuse_past_limit(size)
+            if (size := size + len(piece)) > MAX_PROMPT_CHARS:
+                refuse_past_limit(size)
+    except Exception:
+        sandbox.handle_exception()  # raises it again, with the template's lines in its traceback
     finally:
         _current.reset(token)
     return "".join(pieces)

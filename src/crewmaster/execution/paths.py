@@ -52,7 +52,7 @@ def turn(step: str, agent: str, key: str = "", repeat: int = 1) -> str:
 
 def effect(owner: str, kind: str, *labels: int | str) -> str:
     """Return the path of an effect, as in ``effect("book/title@editor", "model", 0)``."""
-    return ".".join([f"{owner}#{kind}", *map(str, labels)])
+    return f"{owner}#{kind}" + ".%s" * len(labels) % labels
 
 
 def inner_plan(caller: str, name: str, mark: str | int, repeat: int = 1) -> str:

@@ -155,13 +155,15 @@ class TokenUsage(Definition):
     @classmethod
     def total(cls, usages: list[TokenUsage]) -> TokenUsage:
         sums: dict[str, Any] = {}
-        for usage in usages:
-            for name, amount in usage.__dict__.items():
-                if amount is not None:
-                    sums[name] = sums.get(name, 0) + amount
+        for name in cls.__pydantic_fields__ if usages else ():
+            if amounts := [n for each in usages if (n := each.__dict__[name]) is not None]:
+                sums[name] = sum(amounts)
         if "cost" in sums:
             sums["unpriced_calls"] += sum(each.calls for each in usages if each.cost is None)
         return cls(**sums)
+
+
+_NO_USAGE = TokenUsage.model_construct()
 
 
 class Message(Definition):
@@ -275,7 +277,7 @@ class RuntimeResponse(Definition):
     output: Payload = Field(default=None, kw_only=False)
     text: str = ""
     tool_calls: list[ToolCall] = Field(default_factory=list)
-    token_usage: TokenUsage = Field(default_factory=TokenUsage)
+    token_usage: TokenUsage = Field(default_factory=lambda: _NO_USAGE)
     stop_reason: StopReason = "stop"
     provider_data: dict[str, Any] | None = Field(default=None, repr=False)
     """JSON that the provider wants back, such as reasoning and signatures, under a key of the

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Any
 
 from pydantic import create_model
 
 from crewmaster._stable_schemas import json_schema_of
+from crewmaster._values import cached_by_type
 
 __all__ = ["move_to_description", "rewrite_schema", "schema_instruction"]
 
@@ -65,16 +65,8 @@ def wrapper_of(output_type: Any) -> Any:
     return _described(output_type)[1]
 
 
+@cached_by_type
 def _described(output_type: Any) -> tuple[Schema, Any]:
-    try:
-        hash(output_type)
-    except TypeError:
-        return _describe.__wrapped__(output_type)
-    return _describe(output_type)
-
-
-@lru_cache(maxsize=4096)
-def _describe(output_type: Any) -> tuple[Schema, Any]:
     schema = with_inline_root(json_schema_of(output_type))
     if schema.get("type") == "object":
         return schema, None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from crewmaster._definition import changed
 from crewmaster._values import well_formed
 from crewmaster.errors import (
     ConfigurationError,
@@ -122,7 +123,8 @@ class RateLimiter:
         if not self.is_patient and throttle.is_pacing:
             raise Paced("The provider has asked its callers to slow down.")
         estimate = estimated_input(call.request) if limit.tokens_per_minute else 0
-        await throttle.enter(limit, estimate)
+        if not throttle.enter_at_once(limit):
+            await throttle.enter(limit, estimate)
         slowdowns = throttle.slowdowns
         try:
             response = await call_next(call)
@@ -146,25 +148,33 @@ class Budget:
     on_charge: Callable[[TokenUsage, Spending], None]
 
     async def model_call(self, call: ModelCall, call_next: NextModelCall) -> RuntimeResponse:
+        if not self.ledger.has_budget:
+            return self._priced(call, await call_next(call))[0]
         await self.ledger.change(Spending(calls=1, in_flight=1), if_within_budget=True)
         try:
-            reply = await call_next(call)
+            reply, charge = self._priced(call, await call_next(call))
         except Exception:
             await self.ledger.change(Spending(calls=-1, in_flight=-1))
             raise
-        usage = counted = reply.token_usage
-        if is_unknown := usage.total_tokens is None:
-            counted = TokenUsage(estimated_input(call.request), len(reply.text) // 4)
-        price = self.price_for(counted.input_tokens or 0)
-        money = price.of(counted) if price else 0.0
-        cost = money if price and not is_unknown else usage.cost
-        changes: dict[str, Any] = {"calls": 1, "unreported_calls": int(is_unknown), "cost": cost}
-        usage = TokenUsage(**usage.__dict__ | changes)
-        charge = Spending(0, counted.total_tokens or 0, money, in_flight=-1)
+        await self.ledger.change(charge)
+        return reply
+
+    def _priced(self, call: ModelCall, reply: RuntimeResponse) -> tuple[RuntimeResponse, Spending]:
+        changes: dict[str, Any]
+        usage, tokens = reply.token_usage, reply.token_usage.total_tokens
+        if tokens is None:  # the budget is charged an estimate, and the usage stays unknown
+            sent, got = estimated_input(call.request), len(reply.text) // 4
+            price, changes = self.price_for(sent), {"calls": 1, "unreported_calls": 1}
+            money = price.of(TokenUsage(input_tokens=sent, output_tokens=got)) if price else 0.0
+            tokens = sent + got
+        else:
+            price = self.price_for(usage.input_tokens or 0)
+            money = price.of(usage) if price else 0.0
+            changes = {"calls": 1, "unreported_calls": 0, "cost": money if price else usage.cost}
+        usage, charge = changed(usage, changes), Spending(0, tokens, money, in_flight=-1)
         self.ledger.add_usage(usage)
         self.on_charge(usage, charge)
-        await self.ledger.change(charge)
-        return reply.model_copy(update={"token_usage": usage})
+        return changed(reply, {"token_usage": usage}), charge
 
 
 @dataclass(slots=True)
@@ -199,7 +209,7 @@ class Timeout:
 
 
 def estimated_input(request: RuntimeRequest) -> int:
-    history = sum(len(message.content) for message in request.conversation_history)
+    history = sum([len(message.content) for message in request.conversation_history])
     return (len(request.instructions) + history) // 4 + 1
 
 

@@ -15,8 +15,8 @@ from crewmaster.operations.nodes import Role
 from crewmaster.runner.effects import layers
 from crewmaster.runner.effects.middleware import through_middleware
 from crewmaster.runner.effects.replies import ReplyStream, Sketch, call_driver
-from crewmaster.runner.effects.runtimes import Runtime, runtimes_of
-from crewmaster.runner.effects.throttle import NO_LIMIT, throttle_for
+from crewmaster.runner.effects.runtimes import Runtime, runtimes_in
+from crewmaster.runner.effects.throttle import NO_LIMIT
 from crewmaster.runner.state.context import StepContext
 from crewmaster.runner.state.ledger import Spending
 from crewmaster.runner.state.recorder import Effect
@@ -36,7 +36,7 @@ async def call_model(
 ) -> RuntimeResponse:
     """Return the reply, or replay it. `problems` is what was wrong with the one before."""
     run = context.run
-    runtimes = runtimes_of(role, load=run.plan.needs_drivers)
+    runtimes = runtimes_in(run, role)
     effect = Effect("model", request.path, turn, runtimes[0].label, partial(_question, request))
     effect.dump, effect.load = _stored, RuntimeResponse.model_validate
     if run.recorder.recording:
@@ -72,7 +72,8 @@ class _Pipeline:
         self._context, self._run, self._agent, self._request = context, context.run, agent, request
         self._runtimes, self._details, self._stream = runtimes, details, stream
         self._usages: list[TokenUsage] = []
-        self._charged = Spending()
+        self._charged = details["charged"] = [0, 0.0]
+        """Tokens and money, as a budget counts them."""
         self._landed: asyncio.Future[None] | None = None
 
     async def run(self) -> RuntimeResponse:
@@ -88,10 +89,6 @@ class _Pipeline:
             if self._usages:  # it is paid for, whatever middleware made of it
                 self._details["usage"] = self._usage().model_dump(exclude_defaults=True)
             raise
-        finally:
-            if self._usages:
-                self._details["charged"] = [self._charged.tokens, self._charged.money]
-        self._details.setdefault("charged", [0, 0.0])
         reply = _in_stored_form(reply, self._usage(), request.path)
         if self._stream:
             await self._stream.finish(reply)
@@ -107,8 +104,11 @@ class _Pipeline:
     async def _send(self, call: ModelCall) -> RuntimeResponse:
         if self._run.recorder.recording and call.request is not self._request:
             self._details.setdefault("sent", []).append(_as_sent(call.request))
-        async with self._run.call_slots:
+        await self._run.call_slots.acquire()
+        try:
             return await layers.Fallback(self._runtimes, self._attempt, self._note_retry)(call)
+        finally:
+            self._run.call_slots.release()
 
     async def _attempt(
         self, runtime: Runtime, call: ModelCall, is_patient: bool
@@ -117,8 +117,7 @@ class _Pipeline:
         if runtime.is_fallback and "model" in (hints := call.request.runtime_hints):
             hints = {name: value for name, value in hints.items() if name != "model"}
             call = call.replace(request=call.request.model_copy(update={"runtime_hints": hints}))
-        throttle = throttle_for(runtime.driver, runtime.model)
-        limit = runtime.entry(config.rate_limits) or NO_LIMIT
+        throttle, limit = runtime.throttle, runtime.entry(config.rate_limits) or NO_LIMIT
         if limit is not NO_LIMIT:  # refuse now, and not after a wait at the limit
             await run.ledger.change(Spending(), if_within_budget=True)
         on_retry, timeout = partial(self._note_retry, runtime), layers.Timeout(config.timeout)
@@ -149,7 +148,8 @@ class _Pipeline:
 
     def _note_charge(self, runtime: Runtime, usage: TokenUsage, charge: Spending) -> None:
         self._usages.append(usage)
-        self._charged.add(charge)
+        self._charged[0] += charge.tokens
+        self._charged[1] += charge.money
         if runtime.is_fallback:
             self._details.update(runtime.details())
 

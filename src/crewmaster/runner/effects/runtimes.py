@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from crewmaster._secrets import is_secret_name
@@ -13,13 +13,15 @@ from crewmaster.execution.config import Price, PriceList
 from crewmaster.execution.runtime import RuntimeDriver, RuntimeRequest, RuntimeResponse
 from crewmaster.operations.nodes import Role
 from crewmaster.plugins.loading import as_plugin
+from crewmaster.runner.effects.throttle import Throttle, throttle_for
+from crewmaster.runner.state.run import Run
 
 T = TypeVar("T")
 
 _NO_OPTIONS = ("use", "model", "base_url", "headers", "client", "batch", "batch_poll")
 
 
-@dataclass(slots=True)
+@dataclass
 class Runtime:
     driver: RuntimeDriver
     model: str
@@ -29,6 +31,10 @@ class Runtime:
     @property
     def label(self) -> str:
         return self.model or type(self.driver).__name__
+
+    @cached_property
+    def throttle(self) -> Throttle:
+        return throttle_for(self.driver, self.model)
 
     def __str__(self) -> str:
         return self.label
@@ -76,6 +82,14 @@ class _NotLoaded:
 
     async def execute(self, request: RuntimeRequest) -> RuntimeResponse:
         raise ContractViolationError("Middleware that replaces drivers passed a call on to one.")
+
+
+def runtimes_in(run: Run, role: Role) -> list[Runtime]:
+    """Return an agent's runtimes, which are looked up once a run."""
+    key = "runtimes", str(role.hints.get("model")), *map(id, role.runtimes)
+    if key not in run.known:
+        run.known[key] = runtimes_of(role, load=run.plan.needs_drivers)
+    return run.known[key]  # type: ignore[no-any-return]
 
 
 def runtimes_of(role: Role, *, load: bool = True) -> list[Runtime]:

@@ -34,6 +34,14 @@ class Throttle:
         """Whether a call would now have to wait because the provider said so."""
         return not self._has_room(None) or self._paused_until > time.monotonic()
 
+    def enter_at_once(self, limit: RateLimit) -> bool:
+        """Take a place if nothing has to be waited for. If so, `leave` must follow."""
+        if limit is not NO_LIMIT or ((self.slowdowns or self._paused_until) and self.is_pacing):
+            return False
+        with self._lock:
+            self._in_flight += 1
+        return True
+
     async def enter(self, limit: RateLimit, tokens: int) -> None:
         """Wait until a call of about this size may start. `leave` must follow."""
         await self._take_place(limit.concurrency)

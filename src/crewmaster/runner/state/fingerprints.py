@@ -35,8 +35,7 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._readers: dict[tuple[str, str], _Reader] = {}
-        self.known: dict[Any, Any] = {}
-        """For callers to keep what they work out once a run."""
+        self._rules: dict[int, tuple[Any, str]] = {}
 
     def of(self, value: Any, *, trusting: bool = False, owner: Any = None) -> str:
         """Return a digest of a value's exact types and state, and of the user's code in it.
@@ -60,12 +59,12 @@ class Fingerprints:
 
     def of_rule(self, rule: Any) -> str:
         """Return a short digest of a type or a check. If it cannot be compared, it is unique."""
-        if (key := ("rule", id(rule))) not in self.known:
+        if (key := id(rule)) not in self._rules:
             try:
-                self.known[key] = rule, self.of(rule)[:12]
+                self._rules[key] = rule, self.of(rule)[:12]
             except Incomparable:
-                self.known[key] = rule, secrets.token_hex(7)
-        return str(self.known[key][1])
+                self._rules[key] = rule, secrets.token_hex(7)
+        return self._rules[key][1]
 
     def _reader(self, mode: str, owner: Any) -> "_Reader":
         module = getattr(getattr(owner, "func", owner), "__module__", None)

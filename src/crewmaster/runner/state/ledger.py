@@ -43,6 +43,7 @@ class Ledger:
         self, budget: Budget | None, stored: Iterable[Record] = (), parent: "Ledger | None" = None
     ) -> None:
         self.budget, self.parent = budget, parent
+        self.has_budget: bool = budget is not None or bool(parent and parent.has_budget)
         self.spent = Spending()
         self.usages: list[TokenUsage] = []
         for record, usage in charged_calls(stored):

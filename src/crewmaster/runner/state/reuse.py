@@ -106,7 +106,7 @@ class Reuse:
         return record.data if record else None
 
     async def _has_format_1(self) -> bool:
-        known, name = self._context.run.fingerprints.known, ("format 1", self.key.slot)
+        known, name = self._context.run.root.known, ("format 1", self.key.slot)
         if name not in known:
             newest = await self._journal.recall(self.key.slot)
             parts = newest.data["parts"] if newest else {"format": _FORMAT}
@@ -154,7 +154,7 @@ class Reuse:
         return f"its {' and '.join(changed)} changed"
 
     def _say_why_not(self) -> None:
-        known, node = self._context.run.fingerprints.known, self._context.step.node
+        known, node = self._context.run.root.known, self._context.step.node
         if ("not reused", node) not in known:
             known["not reused", node] = True
             logger.warning(

@@ -244,7 +244,7 @@ def _template(context: StepContext, role: Role) -> str:
 
 
 def _once(context: StepContext, subject: Any, compute: Callable[[], Any]) -> Any:
-    known = context.run.fingerprints.known
+    known = context.run.root.known
     try:
         return known[subject] if subject in known else known.setdefault(subject, compute())
     except TypeError:  # a type with unhashable metadata

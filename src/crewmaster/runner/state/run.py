@@ -44,6 +44,8 @@ class Run:
         )
         self.calls_in_flight: set[asyncio.Future[None]] = set()
         self.warnings: list[str] = parent.warnings if parent else []
+        self.known: dict[Any, Any] = {}
+        """For steps to keep what they work out once a run."""
         self._is_stopping = False
 
     @property

@@ -57,7 +57,8 @@ class Turn:
         self.produces, self.path = produces, path
         self.identity, self.instructions = prompt.texts()
         self.tools = TurnTools(context, toolbox, role, produces, path)
-        self._history = list(prompt.history)
+        self._said = list(prompt.history)
+        self._last_reply: RuntimeResponse | None = None
         self._reasks_left = context.run.config.max_reasks
         self._reasoning: list[str] = []
         self._last_effects: list[str] = []
@@ -67,6 +68,15 @@ class Turn:
         """The conversation so far, without the identity."""
         request = self.request(0, with_tools=False)
         return request.messages[1 if request.identity else 0 :]
+
+    @property
+    def _history(self) -> list[Message]:
+        """The messages after the prompt. A reply becomes one only when it is needed as one."""
+        if reply := self._last_reply:
+            text = reply.text or ("" if reply.output is None else self._answer_in(reply, ""))
+            calls, data, self._last_reply = tuple(reply.tool_calls), reply.provider_data, None
+            self._said.append(Message("assistant", text, tool_calls=calls, provider_data=data))
+        return self._said
 
     def request(self, number: int, *, with_tools: bool) -> RuntimeRequest:
         tools, hints = self.tools.shown, self.role.hints
@@ -119,14 +129,15 @@ class Turn:
 
     async def accept(self, answer: Answer) -> bool:
         """Take an earlier answer as this turn's, if it passes today's checks."""
-        if await self._objections(answer.value, answer.text, "reused"):
+        if self._is_checked and await self._objections(answer.value, answer.text, "reused"):
             return False
         self._history.append(Message(role="assistant", content=answer.text))
         return True
 
     async def _ask(self, request: RuntimeRequest, problems: list[str]) -> RuntimeResponse:
         self._last_effects = [request.path]
-        wants_sketch = any(each.detail for each in self.context.run.listeners)
+        listeners = self.context.run.listeners
+        wants_sketch = listeners and any(each.detail for each in listeners)
         sketcher = self._sketcher if wants_sketch and request.json_schema else None
         reply = await call_model(self.context, self.role, request, self.path, problems, sketcher)
         if reply.stop_reason == "length":
@@ -135,14 +146,7 @@ class Turn:
         if reply.stop_reason == "refusal":
             raise self._error(ModelRefusalError, "The model refused to answer.", reply.text)
         self._reasoning += [reply.reasoning] if reply.reasoning else []
-        self._history.append(
-            Message(
-                role="assistant",
-                content=reply.text or ("" if reply.output is None else self._answer_in(reply, "")),
-                tool_calls=tuple(reply.tool_calls),
-                provider_data=reply.provider_data,
-            )
-        )
+        self._last_reply = reply
         return reply
 
     def _sketcher(self) -> Sketch:
@@ -178,11 +182,9 @@ class Turn:
             value = parse_output(text, self.produces)
         except InvalidOutput as invalid:
             return None, invalid.problems, False
-        return value, await self._objections(value, text, label), True
+        return value, await self._objections(value, text, label) if self._is_checked else [], True
 
     async def _objections(self, value: Any, text: str, label: str) -> list[str]:
-        if not self._is_checked:
-            return []
         self._last_effects += check_paths(self.context, self.path, label)
         return await run_checks(self.context, value, self.path, label, text=text)
 
@@ -210,7 +212,7 @@ class Turn:
             return ToolResult("Accepted.")
 
         results = await self.tools.run(reply.tool_calls, number, deliver)
-        self._history += results
+        self._history.extend(results)
         if answers:
             return answers[min(answers)]
         # Beside other tools a bad delivery is no failure: that reply could not be withdrawn.

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from crewmaster._names import union_members
-from crewmaster._values import adapter, has_decimals
+from crewmaster._values import adapter, cached_by_type, has_decimals
 from crewmaster.execution.schemas import WRAPPER_KEY, output_json_schema, wrapper_of
 from crewmaster.runner.turn.decimals import with_exact_decimals
 from crewmaster.tools.validation import pydantic_errors
@@ -55,13 +55,13 @@ def parse_output(text: str, produces: Any) -> Any:
 
 
 def _validate(text: str, produces: Any) -> Any:
-    wrapper, schema = wrapper_of(produces), output_json_schema(produces) or {}
+    wrapper, schema, with_decimals, own = _reading(produces)
     is_wrapped = wrapper is not None and _is_wrapped(text)
-    if has_decimals(produces):
+    if with_decimals:
         inner = schema["properties"][WRAPPER_KEY] if wrapper and not is_wrapped else schema
         text = with_exact_decimals(text, inner, schema.get("$defs", {}))
     try:
-        value = adapter(wrapper if is_wrapped else produces).validate_json(text, by_name=True)
+        value = (adapter(wrapper) if is_wrapped else own).validate_json(text, by_name=True)
     except ValidationError:
         raise
     except Exception as error:  # from a validator that did not expect such a value
@@ -69,6 +69,12 @@ def _validate(text: str, produces: Any) -> Any:
     if wrapper is None and schema.get("properties") and _may_have_missed(text, schema):
         _refuse_beside_the_point(from_json(text), schema, produces)
     return getattr(value, WRAPPER_KEY) if is_wrapped else value
+
+
+@cached_by_type
+def _reading(produces: Any) -> tuple[Any, dict[str, Any], bool, Any]:
+    schema = output_json_schema(produces) or {}
+    return wrapper_of(produces), schema, has_decimals(produces), adapter(produces).validator
 
 
 def _may_have_missed(text: str, schema: dict[str, Any]) -> bool:

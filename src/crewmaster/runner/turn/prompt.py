@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from crewmaster._definition import Definition
 from crewmaster._templates.rendering import Rendered, joined, render
-from crewmaster._values import is_record, readable, well_formed
+from crewmaster._values import cached_by_type, is_record, readable, well_formed
 from crewmaster.execution.runtime import Attachment, Message
 from crewmaster.operations.nodes import Binding, Role
 from crewmaster.runner.state.context import StepContext
@@ -99,11 +99,21 @@ def _may_be_sent(context: StepContext, binding: Binding) -> bool:
 
 def _attachments_of(context: StepContext, binding: Binding) -> Iterable[Attachment]:
     value = context.value(binding)
+    if not _may_hold_attachments(type(value)):
+        return ()
     if context.is_shared(binding) and context.step.path != context.step.node.path:
         return context.run.shared_values.once(
             value, "attachments", lambda it: [*attachments_in(it)]
         )
     return attachments_in(value)
+
+
+@cached_by_type
+def _may_hold_attachments(kind: type) -> bool:
+    """A model of nothing but text and numbers cannot, and need not be walked."""
+    fields = getattr(kind, "__pydantic_fields__", None)
+    is_flat = fields and all(each.annotation in (str, int, float, bool) for each in fields.values())
+    return not is_flat
 
 
 def attachments_in(value: Any) -> Iterator[Attachment]:

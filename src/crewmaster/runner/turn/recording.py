@@ -14,7 +14,7 @@ from crewmaster.errors import RunChangedError, TurnError, error_class
 from crewmaster.execution import paths
 from crewmaster.execution.runtime import ReplyDetails
 from crewmaster.execution.schemas import WRAPPER_KEY
-from crewmaster.runner.effects.runtimes import runtimes_of
+from crewmaster.runner.effects.runtimes import runtimes_in
 from crewmaster.runner.state.failures import describe_failure, is_job_fault
 from crewmaster.runner.state.reuse import Result, Reuse, reuse_for
 from crewmaster.runner.state.reuse_keys import ReuseKey, TurnFacts, turn_key
@@ -24,7 +24,8 @@ from crewmaster.runner.turn.output import InvalidOutput, parse_output
 
 async def take_turn(turn: Turn) -> Answer:
     """Return the turn's answer. Raises `TurnError` if the agent gives no usable one."""
-    await turn.tools.open()
+    if turn.role.scopes or turn.context.step.node.operation.max_retrieval_rounds:
+        await turn.tools.open()
     context, recorder = turn.context, turn.context.run.recorder
     if not recorder.recording:
         return await turn.converse()
@@ -63,7 +64,7 @@ async def take_turn(turn: Turn) -> Answer:
 
 def _key(turn: Turn) -> ReuseKey:
     context, tools, prompt = turn.context, turn.tools, turn.prompt
-    runtimes = runtimes_of(turn.role, load=context.run.plan.needs_drivers)
+    runtimes = runtimes_in(context.run, turn.role)
     facts = TurnFacts(
         *(turn.role, turn.produces, turn.identity, turn.instructions),
         *(prompt.history, prompt.attachments),
