@@ -20,7 +20,6 @@ from crewmaster_http import Exchange, HttpClient, OptionalParts, ProviderError, 
 
 __all__ = ["LocalDriver"]
 
-_CONTEXT_SIZE, _MAX_TOKENS = 8192, 2048
 _HINTS = frozenset(
     {"temperature", "top_p", "max_tokens", "stop", "seed", "logprobs"}
     | {"top_k", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty"}
@@ -43,16 +42,17 @@ class LocalDriver:
         self,
         model: str | None = None,
         *,
-        context_size: int = _CONTEXT_SIZE,
-        max_tokens: int = _MAX_TOKENS,
+        context_size: int = 8192,
+        max_tokens: int = 2048,
         threads: int | None = None,
     ) -> None:
         self.model = model_name(model)
         self._options = LocalOptions(
             context_size=context_size, max_tokens=max_tokens, threads=threads
         )
-        usual = {"context_size": _CONTEXT_SIZE, "max_tokens": _MAX_TOKENS}
-        self.options = {name: x for name, x in self._options if x != usual.get(name, x)}
+        usual = LocalDriver.__init__.__kwdefaults__ or {}
+        sizes = {"context_size": context_size, "max_tokens": max_tokens}
+        self.options = {name: size for name, size in sizes.items() if size != usual[name]}
         self._server: Server | None = None
         self._loading = threading.Lock()
         self._client: HttpClient | None = None
