@@ -9,6 +9,8 @@ from crewmaster import (
     AgentConfig,
     All,
     ExecutionPlan,
+    Item,
+    ItemError,
     Operation,
     execute,
     execute_sync,
@@ -46,6 +48,17 @@ async def operations(writer: AgentConfig) -> None:
     assert_type(await execute(Operation("later", function=later)), Draft)
     debate = DebateProtocol(DebateConfig(debater_a=writer, debater_b=AgentConfig("critic")))
     assert_type(await execute(Operation("debated", str, collaboration=debate)), str)
+
+
+async def items(writer: AgentConfig, failed: list[Item[int, Draft]]) -> None:
+    each = Operation(
+        "each", Draft, agent=writer, for_each=int, on_error="collect", max_failures=0.1
+    )
+    assert_type(await execute(each), list[Draft])
+    whole = Operation("whole", list[Item[int, Draft]], sub_operations=[each])
+    assert_type((await execute(whole))[0].output, Draft | None)
+    assert_type(failed[0].input, int)
+    assert_type(failed[0].error, ItemError | None)
 
 
 async def agents(agent: Agent) -> None:

@@ -43,7 +43,7 @@ class AgentResult(Definition, Generic[T_co]):
     output: Annotated[T_co, AS_PLAIN_JSON]
     """The `output_type`, or else the text. None while the turn is paused."""
     messages: list[Message]
-    """The hifields_of_events and this turn. Pass it as the next call's `hifields_of_events`."""
+    """The history and this turn. Pass it as the next call's `hievents`."""
     stop_reason: Literal["stop", "paused"]
     usage: TokenUsage
     """With that of the agents and operations that it used as tools."""
@@ -122,11 +122,11 @@ class AgentStream:
 
 
 async def _numbered(
-    fields_of_events: AsyncGenerator[dict[str, Any], None],
+    events: AsyncGenerator[dict[str, Any], None],
 ) -> AsyncGenerator[AgentEvent, None]:
     indexes = count()
-    async with aclosing(fields_of_events):
-        async for fields in fields_of_events:
+    async with aclosing(events):
+        async for fields in events:
             yield AgentEvent(index=next(indexes), **fields)
 
 

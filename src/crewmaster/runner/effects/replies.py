@@ -1,17 +1,17 @@
 """Calls a driver, and passes its reply on to the run's listeners as it is written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from crewmaster._definition import changed
 from crewmaster._values import well_formed
 from crewmaster.errors import ContractViolationError, LimitExceededError
-from crewmaster.execution.middleware import DeltaFilter, ModelCall
+from crewmaster.execution.middleware import ModelCall
 from crewmaster.execution.runtime import (
     MAX_REPLY_BYTES,
     ChunkKind,
     RuntimeResponse,
-    RuntimeStreamChunk,
 )
 from crewmaster.runner.state.context import StepContext
 
@@ -26,17 +26,23 @@ class ReplyStream:
         self._context, self._agent, self._sketcher = context, agent, sketcher
         self._shown: dict[str, list[str]] = {"text_delta": [], "reasoning_delta": []}
         self._sketch: Sketch | None = None
+        self._blank = context.chunk("text_delta", agent=agent)
         self.while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
 
     async def show(self, kind: ChunkKind, text: str) -> None:
         if not text:
             return
         self._shown[kind].append(text)
-        await self._send(self._context.chunk(kind, content=text, agent=self._agent))
+        chunks = [changed(self._blank, {"kind": kind, "content": text})]
         if self._sketcher and kind == "text_delta":
             self._sketch = self._sketch or self._sketcher()
             if (output := self._sketch(text)) is not None:
-                await self._send(self._context.chunk("partial", output=output, agent=self._agent))
+                chunks.append(changed(self._blank, {"kind": "partial", "output": output}))
+        for chunk in chunks:
+            for listener in self._context.run.listeners:
+                if not listener.offer(chunk):
+                    with self.while_waiting():
+                        await listener.put(chunk)
 
     async def restart(self, cause: str) -> None:
         """Tell listeners that what they have seen of this reply is void, if they have seen any."""
@@ -61,12 +67,6 @@ class ReplyStream:
                 await self.show(kind, whole[len(shown) :])
         for citation in reply.citations:
             await self._context.emit("citation", output=citation, agent=self._agent)
-
-    async def _send(self, chunk: RuntimeStreamChunk) -> None:
-        for listener in self._context.run.listeners:
-            if not listener.offer(chunk):
-                with self.while_waiting():
-                    await listener.put(chunk)
 
 
 async def call_driver(driver: Any, call: ModelCall, stream: ReplyStream | None) -> RuntimeResponse:
@@ -99,7 +99,9 @@ async def _streamed(driver: Any, call: ModelCall, stream: ReplyStream) -> Runtim
                 _refuse_past_limit(size := size + len(delta))
                 if chunk.kind == "text_delta":
                     pieces.append(delta)
-                await stream.show(chunk.kind, _filtered(delta, filters[chunk.kind]))
+                for rewrite in filters[chunk.kind]:
+                    delta = delta and rewrite(delta)
+                await stream.show(chunk.kind, delta)
     finally:
         if hasattr(chunks, "aclose"):
             await chunks.aclose()
@@ -108,12 +110,6 @@ async def _streamed(driver: Any, call: ModelCall, stream: ReplyStream) -> Runtim
     if isinstance(final.output, RuntimeResponse):
         return final.output
     return RuntimeResponse(output=final.output, text="".join(pieces))
-
-
-def _filtered(delta: str, filters: Sequence[DeltaFilter]) -> str:
-    for rewrite in filters:
-        delta = delta and rewrite(delta)
-    return delta
 
 
 def _refuse_past_limit(size: int) -> None:
