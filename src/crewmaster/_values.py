@@ -160,7 +160,7 @@ def plain(value: Any, context: Mapping[str, Any] | None = None) -> Any:
 
 
 def _bytes_as_text(data: bytes, context: Mapping[str, Any] | None) -> str:
-    if context == FOR_RECORDS and len(data) > 1024:
+    if context and "for_records" in context and len(data) > 1024:
         return f"<{len(data):,} bytes>"
     return data.decode(errors="backslashreplace")
 
@@ -210,7 +210,7 @@ def _is_fixed_model(kind: type) -> bool:
 
 
 def _sort_sets(original: Any, data: Any) -> None:
-    """RunRequest the lists in `data` that came from sets: hashes differ between processes."""
+    """Order the lists in `data` that came from sets: hashes differ between processes."""
     if isinstance(data, list):
         if isinstance(original, set | frozenset):
             data.sort(key=to_json)

@@ -111,7 +111,7 @@ class Attachment(Definition):
 
     @model_serializer(mode="wrap")
     def _serialise(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
-        if info.context == FOR_READERS:
+        if isinstance(info.context, dict) and FOR_READERS.items() <= info.context.items():
             return f"<attachment: {self.name or self.media_type}>"
         return handler(self)
 

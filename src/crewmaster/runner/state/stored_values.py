@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from crewmaster._compiler.freezing import Thawer, Unstorable, freeze, reads_back
 from crewmaster._names import type_name
-from crewmaster._values import FOR_RECORDS, dump, load, plain, runs_code
+from crewmaster._values import FOR_READERS, FOR_RECORDS, dump, load, plain, runs_code
 from crewmaster.errors import RunChangedError
 from crewmaster.tools.validation import pydantic_errors
 
@@ -30,7 +30,7 @@ def store(value: Any, kind: Any) -> dict[str, Any]:
         with suppress(Exception):
             if freeze(load(data := dump(value, kind), kind), compact=False) == exact:
                 return {"value": data}
-    return {"value": plain(value, FOR_RECORDS), "exact": exact}
+    return {"value": plain(value, FOR_RECORDS | FOR_READERS), "exact": exact}
 
 
 def restore(data: Mapping[str, Any], kind: Any) -> Any:
