@@ -1,5 +1,6 @@
 """Turns what a person types into answers to a run's interrupts."""
 
+import argparse
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,9 +19,26 @@ _FORMS = {
 }
 
 
-def describe(interrupt: Interrupt) -> str:
+def add_answer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--answer",
+        action="append",
+        default=[],
+        metavar="[ID=]ANSWER",
+        help="answer an interrupt; its id may be left out if only one is open; repeatable",
+    )
+    parser.add_argument(
+        "--refuse",
+        action="append",
+        default=[],
+        metavar="ID[=REASON]",
+        help="decline an interrupt of any kind; repeatable",
+    )
+
+
+def describe(interrupt: Interrupt, place: str = "") -> str:
     return (
-        f"{interrupt.id} [{interrupt.operation}]\n  {interrupt.question}\n"
+        f"{interrupt.id} [{place or interrupt.operation}]\n  {interrupt.question}\n"
         f"  Answer with {_form(interrupt)}."
     )
 
@@ -81,7 +99,7 @@ def _addressed(waiting: Sequence[Interrupt], argument: str) -> tuple[Interrupt, 
         raise InvalidAnswerError("The run waits for no answer. Resume it without one.")
     raise InvalidAnswerError(
         f"'{name}' is no open interrupt.{did_you_mean(name, by_id)} Write ID=ANSWER, with one "
-        f"of: {', '.join(by_id)}."
+        f"of: {', '.join([*by_id][:20])}{', ...' if len(by_id) > 20 else '.'}"
     )
 
 

@@ -19,13 +19,19 @@ from crewmaster import (
     TokenUsage,
     execute_stream,
 )
-from crewmaster.execution.records import usage_of
+from crewmaster.execution.journal import Record
+from crewmaster.execution.observer import flush_observers
+from crewmaster.execution.records import latest, usage_of
+from crewmaster.plugins import in_thread
 from crewmaster_cli import invocation, terminal
 from crewmaster_cli.answers import describe
 from crewmaster_cli.exits import Exit, exit_for
-from crewmaster_cli.progress import Progress, spending
+from crewmaster_cli.list_counts import ListCounts
+from crewmaster_cli.progress import Progress, redrawing, spending
 from crewmaster_cli.project import Project
-from crewmaster_cli.stored import errors_of
+from crewmaster_cli.stored import calls_made_before, errors_of, failed_items_of, results_of
+
+_MOST_ERRORS = 10
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +39,7 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--full",
         action="store_true",
-        help="print status, run_id, output, usage, interrupts and errors, however the run ends",
+        help="print the status, usage, errors and every finished result, however the run ends",
     )
 
 
@@ -50,6 +56,21 @@ class Outcome:
     interrupts: Sequence[Interrupt] = ()
     errors: list[dict[str, Any]] = field(default_factory=list)
     exit_code: int = Exit.OK.value
+    results: Mapping[str, Any] = field(default_factory=dict)
+    """Of every operation and item that finished, by its path below the root."""
+    failed_items: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+
+class _Records:
+    """An observer that keeps the records of a run which has no journal."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+
+    def observe(self, run_id: str, record: Record) -> None:
+        if record.status != "started" and record.kind in ("run", "operation", "model"):
+            self.records.append(record)
 
 
 @dataclass(frozen=True)
@@ -58,12 +79,17 @@ class Attempt:
     args: argparse.Namespace
     run_id: str
     changes: Mapping[str, Any]
+    _remarks: list[str] = field(default_factory=list, init=False)
 
     async def make(self, inputs: Any = (), **settings: Any) -> Outcome:
         """Mistakes are raised. How the run itself went is in the outcome."""
-        outcome, progress = Outcome(self.run_id), Progress(quiet=self.args.quiet)
+        outcome, unstored = Outcome(self.run_id), _Records()
+        progress = Progress(quiet=self.args.quiet, is_remote=bool(self.project.config.engine))
+        observers = [*self.project.config.observers, progress.lists]
+        observers += [unstored] if self.project.config.journal is None else []
         try:
-            await self._follow(outcome, progress, inputs, settings)
+            async with redrawing(progress.draw):
+                await self._follow(outcome, progress, inputs, {**settings, "observers": observers})
         except RunPaused as pause:
             outcome.status, outcome.interrupts = "paused", pause.interrupts
             outcome.exit_code = Exit.PAUSED.value
@@ -74,19 +100,27 @@ class Attempt:
         except ExecutionError as error:
             progress.close()
             terminal.note_traceback(error)
-            await self._account_for(error, outcome)
+            outcome.status, outcome.exit_code = "failed", exit_for(error).value
+            outcome.errors = [
+                {"operation": error.operation, "error": error.message, "code": error.code}
+            ]
         except asyncio.CancelledError:
             progress.close()
             self._say_how_to_go_on()
             raise
         finally:
             progress.close()
+        await self._add_from_records(outcome, unstored)
         return outcome
 
     def conclude(self, outcome: Outcome) -> int:
-        for error in outcome.errors:
+        for line in self._remarks:
+            terminal.note(line)
+        for error in outcome.errors[:_MOST_ERRORS]:
             place = f"{error['operation']}: " if error.get("operation") else ""
             terminal.note(f"error: {place}{error.get('error', '').removeprefix(place)}")
+        if (more := len(outcome.errors) - _MOST_ERRORS) > 0:
+            terminal.note(f"... and {terminal.counted(more, 'more error')}. --full lists them all.")
         for interrupt in outcome.interrupts:
             terminal.note(describe(interrupt))
         if outcome.exit_code or not self.args.quiet:
@@ -94,6 +128,8 @@ class Attempt:
             terminal.note(f"Run {self.run_id} {outcome.status}{spent}.")
         if outcome.exit_code:
             self._say_how_to_go_on(" --answer ID=ANSWER" if outcome.interrupts else "")
+        elif outcome.failed_items and not self.args.quiet:
+            self._say_how_to_go_on(" --retry-failed", "To ask again for the failed items")
         if self.args.full:
             terminal.result_json(vars(outcome))
         elif not outcome.exit_code:
@@ -118,20 +154,30 @@ class Attempt:
                 if chunk.kind == "final":
                     outcome.output = chunk.output
 
-    async def _account_for(self, error: ExecutionError, outcome: Outcome) -> None:
-        """A stream raises the first error alone. With `keep_going` the journal has the others."""
-        outcome.status, outcome.exit_code = "failed", exit_for(error).value
-        outcome.errors = [
-            {"operation": error.operation, "error": error.message, "code": error.code}
-        ]
-        if journal := self.project.journal():
-            records = await journal.records(self.run_id)
+    async def _add_from_records(self, outcome: Outcome, unstored: _Records) -> None:
+        """A stream ends with the output or the first error alone. The records have the rest."""
+        if (journal := self.project.journal()) is None:
+            await in_thread(flush_observers)
+        records = unstored.records if journal is None else await journal.records(self.run_id)
+        if outcome.status == "failed":
             outcome.usage = usage_of(records)
             outcome.errors += errors_of(records)[1:]
+        outcome.results, outcome.failed_items = results_of(records), failed_items_of(records)
+        outcome.warnings = terminal.warnings_so_far()
+        operations = (each for each in latest(records).values() if each.kind == "operation")
+        self._remarks.clear()
+        if outcome.failed_items or not self.args.quiet:
+            self._remarks.extend(ListCounts(operations).summary())
+        if journal is None or self.args.quiet or self.project.config.reuse:
+            return
+        if calls := await calls_made_before(journal, self.run_id, records):
+            self._remarks.append(
+                f"--reuse would have saved {terminal.counted(calls, 'model call')}."
+            )
 
-    def _say_how_to_go_on(self, options: str = "") -> None:
+    def _say_how_to_go_on(self, options: str = "", purpose: str = "To go on") -> None:
         if self.project.config.journal not in (None, "memory"):
             words = ["crewmaster", "resume", self.run_id]
             words += ["--config", str(self.args.config)] if self.args.config else []
             words += ["--journal", self.args.journal] if self.args.journal else []
-            terminal.note(f"To go on: {shlex.join(words)}{options}")
+            terminal.note(f"{purpose}: {shlex.join(words)}{options}")

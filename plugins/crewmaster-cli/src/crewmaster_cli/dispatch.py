@@ -3,9 +3,13 @@
 import argparse
 import importlib
 import os
+import signal
 import sys
+import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
 
 from crewmaster import plugins
 from crewmaster.errors import ConfigurationError, CrewMasterError
@@ -18,6 +22,7 @@ COMMANDS = {
     "plan": "Show the operations, and what would run again and why",
     "render": "Show the exact request that an operation would send",
     "run": "Run the pipeline, and print its result as JSON",
+    "map": "Run an operation for each row of a table, or each file of a folder",
     "resume": "Go on with a paused or failed run",
     "runs": "List, show and prune the journal's runs",
     "report": "Write a report of a run",
@@ -33,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit code."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        return int(_dispatch(arguments))
+        with _sigterm_as_ctrl_c():
+            return int(_dispatch(arguments))
     except SystemExit as stop:
         if isinstance(stop.code, int | None):
             return stop.code or 0
@@ -49,6 +55,32 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.note_traceback(error)
         terminal.note(f"error: {_explained(error)}")
         return exit_for(error).value
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """Let `kill`, systemd and Kubernetes stop a command as cleanly as Ctrl-C does."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _interrupt(_: int, frame: FrameType | None) -> None:
+    if callable(on_ctrl_c := signal.getsignal(signal.SIGINT)):
+        on_ctrl_c(signal.SIGINT, frame)
+        return
+    import asyncio
+
+    try:  # Ctrl-C is ignored, as in a shell's background job: stop between two of the loop's steps
+        asyncio.get_running_loop().call_soon_threadsafe(signal.default_int_handler, 0, None)
+    except RuntimeError:
+        raise KeyboardInterrupt from None
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -13,6 +13,8 @@ class Exit(IntEnum):
     PAUSED = 3
     UNAVAILABLE = 4
     BUDGET = 5
+    FAILED_ROWS = 6
+    """A table's job finished, and some of its rows failed."""
     INTERRUPTED = 130
     BROKEN_PIPE = 141
 

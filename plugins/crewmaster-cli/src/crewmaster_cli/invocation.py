@@ -12,7 +12,7 @@ from crewmaster_cli.settings import is_setting
 
 _DOCUMENT = "command-line"
 _CREDENTIAL = re.compile(r"(?<![a-z])(apikey|key|token|secret|password|authorization)\b", re.I)
-_SETTLED = ("journal", "run_id", "answers", "cfg", "scope")
+_SETTLED = ("journal", "run_id", "answers", "cfg", "scope", "retry_failed")
 
 
 async def remember(journal: Journal, run_id: str, changes: Mapping[str, Any]) -> None:

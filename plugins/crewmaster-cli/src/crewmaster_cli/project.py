@@ -13,6 +13,10 @@ from crewmaster.plugins import as_plugin, install_command, installed
 from crewmaster_cli import settings
 
 FILE_NAMES = ("crewmaster.yaml", "crewmaster.yml")
+_FLAGS = (
+    *("pipeline", "runtime", "journal", "run_id"),
+    *("reuse", "force", "keep_going", "retry_failed"),
+)
 
 
 def add_config_option(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +49,7 @@ def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
 
 def changes_of(args: argparse.Namespace) -> dict[str, Any]:
     """What the options change, by dotted key."""
-    flags = ("pipeline", "runtime", "journal", "reuse", "force", "keep_going", "run_id")
-    changes = {name: getattr(args, name) for name in flags if getattr(args, name, None)}
+    changes = {name: getattr(args, name) for name in _FLAGS if getattr(args, name, None)}
     if "force" in changes:
         changes["reuse"] = True  # forcing one operation means something only if others are kept
     return changes | settings.read_assignments(getattr(args, "set", ()))

@@ -7,8 +7,10 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from typing import Any, TextIO
 
 from crewmaster import plugins
@@ -16,10 +18,15 @@ from crewmaster import plugins
 DEBUG = "CREWMASTER_DEBUG"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _reserved: list[TextIO] = []
+_warned: dict[str, None] = {}
+
+
+def result_stream() -> TextIO:
+    return _reserved[-1] if _reserved else sys.stdout
 
 
 def result(text: str, end: str = "\n") -> None:
-    stream = _reserved[-1] if _reserved else sys.stdout
+    stream = result_stream()
     print(printable(text) if stream.isatty() else text, end=end, file=stream, flush=True)
 
 
@@ -29,6 +36,17 @@ def result_json(value: Any) -> None:
 
 def note(text: str, end: str = "\n") -> None:
     print(printable(plugins.redact(text)), end=end, file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    """Print a warning, unless this command has already."""
+    if text not in _warned:
+        _warned[text] = None
+        note(f"warning: {text}")
+
+
+def warnings_so_far() -> list[str]:
+    return [*map(plugins.redact, _warned)]
 
 
 def note_traceback(error: BaseException) -> None:
@@ -80,14 +98,28 @@ def reserved_stdout() -> Iterator[None]:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(f"warning: {record.getMessage()}")
+        warn(record.getMessage())
 
 
 @contextmanager
 def logged_warnings() -> Iterator[None]:
+    """Print the kernel's warnings, those in `RunResult.warnings` too, each as one line."""
     logger, handler = logging.getLogger("crewmaster"), _Warnings(logging.WARNING)
     logger.addHandler(handler)
+    _warned.clear()
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("always", category=RuntimeWarning, module=r"crewmaster\.")
+            warnings.showwarning = partial(_show_warning, warnings.showwarning)
+            yield
     finally:
         logger.removeHandler(handler)
+
+
+def _show_warning(
+    as_usual: Callable[..., None], message: Warning | str, category: type[Warning], *place: Any
+) -> None:
+    if category is RuntimeWarning:
+        warn(str(message))
+    else:
+        as_usual(message, category, *place)

@@ -1,4 +1,4 @@
-"""Reads tables and folders as typed rows, and writes each row's result beside its columns."""
+"""Reads tables and folders as typed rows, runs an operation over them, and writes the results."""
 
 from crewmaster_tables.cells import (
     NumberLiteral,
@@ -14,6 +14,7 @@ from crewmaster_tables.cells import (
 from crewmaster_tables.columns import column_name, full_name, named
 from crewmaster_tables.fitting import attachment_at, field_names, visible_text
 from crewmaster_tables.folders import is_many_files
+from crewmaster_tables.jobs import TableJob, map_rows
 from crewmaster_tables.kinds import (
     choices_of,
     fields_of,
@@ -25,17 +26,22 @@ from crewmaster_tables.kinds import (
     without_none,
 )
 from crewmaster_tables.options import ReadOptions, add_read_options
+from crewmaster_tables.page_runs import JobProgress, RowResult
+from crewmaster_tables.pages import job_of
 from crewmaster_tables.reading import FORMATS, Row, Table
 from crewmaster_tables.row_types import RowType
 from crewmaster_tables.writing import TableWriter
 
 __all__ = [
     "FORMATS",
+    "JobProgress",
     "NumberLiteral",
     "ReadOptions",
     "Row",
+    "RowResult",
     "RowType",
     "Table",
+    "TableJob",
     "TableWriter",
     "add_read_options",
     "attachment_at",
@@ -50,6 +56,8 @@ __all__ = [
     "is_scalar",
     "is_too_deep",
     "item_of",
+    "job_of",
+    "map_rows",
     "members_of",
     "named",
     "number",

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import sys
+from typing import Any
 
 from crewmaster import ConfigurationError, Interrupt
 from crewmaster.execution.journal import RunInfo
@@ -11,23 +12,14 @@ from crewmaster_cli import answers, inputs, invocation
 from crewmaster_cli.attempt import Attempt, add_output_options
 from crewmaster_cli.project import add_pipeline_options, changes_of, open_project
 from crewmaster_cli.stored import find_run
+from crewmaster_tables import job_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="a run's id, its start or end, or 'last'")
+    answers.add_answer_options(parser)
     parser.add_argument(
-        "--answer",
-        action="append",
-        default=[],
-        metavar="[ID=]ANSWER",
-        help="answer an interrupt; its id may be left out if only one is open; repeatable",
-    )
-    parser.add_argument(
-        "--refuse",
-        action="append",
-        default=[],
-        metavar="ID[=REASON]",
-        help="decline an interrupt of any kind; repeatable",
+        "--retry-failed", action="store_true", help="ask again for the items that failed"
     )
     parser.add_argument(
         "-i",
@@ -49,11 +41,13 @@ def main(args: argparse.Namespace) -> int:
         values = inputs.read_inputs(project, args.input, project.plan()) if args.input else {}
         given = answers.from_options(waiting, args.answer, args.refuse)
         asks = not given and sys.stdin.isatty()
+        settings: dict[str, Any] = {"scope": run.scope}
         while True:
             if asks:
                 given = answers.from_terminal(waiting)
             left_open = {each.id for each in waiting} - given.keys()
-            outcome = runner.run(attempt.make(values, answers=given, scope=run.scope))
+            outcome = runner.run(attempt.make(values, answers=given, **settings))
+            settings["retry_failed"] = False  # once, and not again after each answer
             waiting = [each for each in outcome.interrupts if each.id not in left_open]
             if not (asks and waiting and (given or not left_open)):
                 return attempt.conclude(outcome)
@@ -61,6 +55,11 @@ def main(args: argparse.Namespace) -> int:
 
 async def _prepare(args: argparse.Namespace) -> tuple[Attempt, RunInfo, list[Interrupt]]:
     journal, run = await find_run(open_project(args), args.id)
+    if job := job_of(run.run_id):
+        raise ConfigurationError(
+            f"{job} is the job of a table. To go on, run the same 'crewmaster map' again; it takes "
+            "--answer and --retry-failed too."
+        )
     changes = changes_of(args)
     earlier = await invocation.recall(journal, run.run_id, changes)
     project = open_project(args, earlier)

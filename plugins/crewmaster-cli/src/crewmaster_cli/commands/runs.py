@@ -9,15 +9,20 @@ from dataclasses import asdict
 from typing import Any, get_args
 
 from crewmaster import ConfigurationError, RunLockedError
+from crewmaster.execution import paths
 from crewmaster.execution.journal import Journal, Record, RunInfo, RunStatus
 from crewmaster.execution.records import is_with_engine, latest, open_interrupts, usage_of
 from crewmaster_cli import answers, terminal
 from crewmaster_cli.exits import Exit
+from crewmaster_cli.jobs import job_details, with_jobs
+from crewmaster_cli.list_counts import ListCounts
 from crewmaster_cli.progress import spending
 from crewmaster_cli.project import Project, add_config_option, add_journal_option, open_project
-from crewmaster_cli.stored import errors_of, find_run
+from crewmaster_cli.stored import errors_of, failed_items_of, find_run, results_of
+from crewmaster_tables import job_of
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_MOST_ROWS = 50
 _PRUNED_AT_ONCE = 100  # deletions that wait together share a transaction
 
 
@@ -42,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 async def _list(project: Project, args: argparse.Namespace) -> int:
-    runs = await _matching(project, args)
+    runs = [*await _matching(project, args)]
     shown = runs[: args.limit]
     if args.json:
         terminal.result_json(shown)
@@ -59,7 +64,10 @@ async def _list(project: Project, args: argparse.Namespace) -> int:
 async def _show(project: Project, args: argparse.Namespace) -> int:
     if len(args.ids) > 1:
         raise ConfigurationError("'crewmaster runs show' takes one id.")
-    journal, run = await find_run(project, args.ids[0] if args.ids else "last")
+    wanted = args.ids[0] if args.ids else "last"
+    journal, run = await find_run(project, wanted)
+    if job_of(run.run_id) and run.run_id != wanted:
+        return await _show_job(journal, *await _with_its_runs(journal, run), args)
     records = await journal.records(run.run_id)
     operations = [record for record in latest(records).values() if record.kind == "operation"]
     root = next((record for record in operations if not record.parent), None)
@@ -70,11 +78,25 @@ async def _show(project: Project, args: argparse.Namespace) -> int:
         "interrupts": open_interrupts(records),
         "errors": errors_of(records),
         "output": root.data.get("output") if root else None,
+        "results": results_of(records),
+        "failed_items": failed_items_of(records),
     }
     if args.json:
         terminal.result_json(details)
     else:
-        _print(run, details)
+        _print(run, details, ListCounts(operations).summary())
+    return Exit.OK
+
+
+async def _show_job(
+    journal: Journal, job: RunInfo, pages: Sequence[RunInfo], args: argparse.Namespace
+) -> int:
+    details = {**asdict(job), **await job_details(journal, pages)}
+    if args.json:
+        terminal.result_json(details)
+    else:
+        first = f"{terminal.counted(len(pages), 'run')}, from {details['runs'][0]}"
+        _print(job, details, [f"The rows are in {first}. --json lists them all."])
     return Exit.OK
 
 
@@ -83,15 +105,16 @@ async def _prune(project: Project, args: argparse.Namespace) -> int:
         raise ConfigurationError(
             "Say what to prune: ids, --older-than AGE, --status STATUS or --keep N."
         )
-    runs = await _matching(project, args)
+    matching = await _matching(project, args)
+    runs = [*matching]
     if not (args.ids or args.status):  # someone may be waiting on these
         runs = [run for run in runs if run.status not in ("paused", "running")]
     pruned: list[str] = []
     locked: list[str] = []
     if journal := project.journal():
-        newest = await journal.runs(args.scope, args.keep) if args.keep else []
+        newest = [*with_jobs(await journal.runs(args.scope))][: args.keep] if args.keep else []
         spared = {run.run_id for run in newest}
-        runs = [run for run in runs if run.run_id not in spared]
+        runs = [part for run in runs if run.run_id not in spared for part in matching[run]]
         for start in range(0, len(runs), _PRUNED_AT_ONCE):
             some = runs[start : start + _PRUNED_AT_ONCE]
             outcomes = await asyncio.gather(*(_prune_run(journal, run, args) for run in some))
@@ -121,17 +144,28 @@ async def _prune_run(journal: Journal, run: RunInfo, args: argparse.Namespace) -
     return True
 
 
-async def _matching(project: Project, args: argparse.Namespace) -> Sequence[RunInfo]:
-    if args.ids:
-        runs = list(dict.fromkeys([(await find_run(project, each))[1] for each in args.ids]))
-    else:
-        runs = await journal.runs(args.scope) if (journal := project.journal()) else []
-    return [
-        run
-        for run in runs
+async def _matching(project: Project, args: argparse.Namespace) -> dict[RunInfo, list[RunInfo]]:
+    """Return the runs and jobs that the options choose, each with the runs that it is made of."""
+    found: dict[RunInfo, list[RunInfo]] = {}
+    for wanted in args.ids:
+        source, run = await find_run(project, wanted)
+        found.update([(run, [run]) if run.run_id == wanted else await _with_its_runs(source, run)])
+    if not args.ids and (journal := project.journal()):
+        found = with_jobs(await journal.runs(args.scope))
+    return {
+        run: parts
+        for run, parts in found.items()
         if (not args.status or run.status in args.status)
         and (args.older_than is None or run.updated <= time.time() - args.older_than)
-    ]
+    }
+
+
+async def _with_its_runs(journal: Journal, run: RunInfo) -> tuple[RunInfo, list[RunInfo]]:
+    """Return the job that a page is part of, with all its pages. Any other run stands alone."""
+    if (job := job_of(run.run_id)) is None:
+        return run, [run]
+    pages = [each for each in await journal.runs(run.scope) if job_of(each.run_id) == job]
+    return with_jobs(pages).popitem()
 
 
 def _operation(record: Record) -> dict[str, Any]:
@@ -143,16 +177,20 @@ def _operation(record: Record) -> dict[str, Any]:
     }
 
 
-def _print(run: RunInfo, details: dict[str, Any]) -> None:
+def _print(run: RunInfo, details: dict[str, Any], summary: Sequence[str]) -> None:
     head = [("Run", run.run_id), ("Pipeline", run.name), ("Status", run.status)]
     head += [("Scope", run.scope)] if run.scope else []
     head += [("Started", _date(run.created)), ("Spent", spending(details["usage"]))]
-    rows = [(o["status"], o["path"], f"{o['seconds']:.1f} s") for o in details["operations"]]
-    sections = [terminal.table(head), terminal.table(rows)]
+    rows = [
+        (o["status"], o["path"], f"{o['seconds']:.1f} s") for o in details.get("operations", ())
+    ]
+    if len(rows) > _MOST_ROWS:  # the summary stands for the items
+        rows = [row for row in rows if paths.without_indexes(row[1]) == row[1]]
+    sections = [terminal.table(head), terminal.table(rows), "\n".join(summary)]
     sections += [f"error: {each.get('error', '')}" for each in details["errors"]]
     sections += map(answers.describe, details["interrupts"])
     terminal.result("\n\n".join(filter(None, sections)))
-    if run.status == "completed":
+    if run.status == "completed" and "output" in details:
         terminal.result("")
         terminal.result_json(details["output"])
 

@@ -1,0 +1,245 @@
+"""Runs an operation over every row of a table, as one job that can be stopped and go on."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sized
+from contextlib import aclosing
+from typing import Any, get_args
+
+from crewmaster import (
+    ConfigurationError,
+    ExecutionConfig,
+    Interrupt,
+    InvalidAnswerError,
+    Item,
+    ItemError,
+    Operation,
+    RunPaused,
+    TooManyFailuresError,
+    resolve_plan,
+)
+from crewmaster.execution.journal import Journal
+from crewmaster.execution.records import open_interrupts
+from crewmaster.plugins import as_plugin, in_thread
+from crewmaster.runner.preview import plan_digest
+from crewmaster_tables.job_budget import spent_in
+from crewmaster_tables.page_runs import JobProgress, PageRun, RowResult
+from crewmaster_tables.page_scheduler import PageScheduler
+from crewmaster_tables.pages import FIRST_ROWS, PageReader
+from crewmaster_tables.reading import Table
+from crewmaster_tables.row_operations import row_operation
+from crewmaster_tables.stored_jobs import StoredJob, new_job_id, stored_pages
+
+Rows = Iterable[Any] | AsyncIterable[Any]
+
+
+async def map_rows(
+    operation: Operation[Any],
+    rows: Rows,
+    *,
+    inputs: Any = (),
+    config: ExecutionConfig | None = None,
+    max_failures: float | None = None,
+) -> AsyncGenerator[Item[Any, Any], None]:
+    """Run an operation once for each row, and yield an `Item` for each, in order.
+
+    Rows are read as they are needed. With a journal, earlier answers are reused, and a job that
+    was stopped goes on when it is called again. A row's own failure is in its item; a job's
+    fault is raised. If rows have paused, `RunPaused` is raised after the last item.
+
+    Args:
+        operation: One that consumes a row or has `for_each` over it, or a pipeline that holds it.
+        rows: Values of the row's type, mappings of its fields, or a `Table`.
+        inputs: The operation's other inputs, which all rows share.
+        config: Its `max_concurrency` and `budget` hold over all the rows together.
+        max_failures: The count or share of rows that may fail, in place of the operation's.
+    """
+    job = await in_thread(
+        lambda: TableJob(operation, inputs=inputs, config=config, max_failures=max_failures)
+    )
+    await job.open(rows)
+    interrupts: list[Interrupt] = []
+    async with aclosing(job.results(config.answers if config else {})) as results:
+        async for result in results:
+            interrupts += result.interrupts
+            yield result.item
+    if interrupts:
+        raise RunPaused(job.id, interrupts)
+    await job.finish()
+
+
+class TableJob:
+    """What `map_rows` does, in steps, for a caller that shows progress or writes a file.
+
+    Making one checks the plan. Then call `open`, read `results`, and call `finish` once they are
+    safe. The arguments are those of `map_rows`.
+    """
+
+    def __init__(
+        self,
+        operation: Operation[Any],
+        *,
+        inputs: Any = (),
+        config: ExecutionConfig | None = None,
+        max_failures: float | None = None,
+    ) -> None:
+        if max_failures is not None and not (
+            max_failures >= 0 if type(max_failures) is int else 0 <= max_failures <= 1
+        ):
+            raise ConfigurationError(
+                f"max_failures is a count, or a share from 0 to 1, not {max_failures}."
+            )
+        config = config or ExecutionConfig()
+        path, own_limit = row_operation(operation, config)
+        self.id = config.run_id or ""
+        """Set by `open`. Each page's run has an id that starts with it."""
+        self.is_resumed = False
+        self.warnings: dict[str, None] = {}
+        """Those of the pages' runs, each once."""
+        self._config = config.replace(
+            per_row=path,
+            reuse=config.journal is not None,
+            keep_going=False,
+            run_id=None,
+            answers={},
+        )
+        self.plan = resolve_plan(operation, inputs=inputs, config=self._config)
+        """The plan of one page."""
+        self.row_type: Any = self.plan.root.item_type
+        self.result_type: Any = get_args(self.plan.root.output_type)[0]
+        self._tries_first_rows = max_failures is None
+        self._max_failures = own_limit if max_failures is None else max_failures
+        self._stored: StoredJob | None = None
+        self._failures: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    async def open(self, rows: Rows, *, name: str | None = None) -> None:
+        """Find the job that these rows were in the middle of, or begin one. It calls no model.
+
+        `name` tells this table from others. By default its first rows do.
+        """
+        self._journal: Journal | None = await in_thread(as_plugin, "journals", self._config.journal)
+        self._reader = PageReader(rows, self.row_type)
+        self._count = rows.count if isinstance(rows, Table) else None
+        self._count = len(rows) if isinstance(rows, Sized) else self._count
+        self._first = await self._reader.read()
+        self._digest = await plan_digest(self.plan) if self._journal is not None else ""
+        self._scheduler = PageScheduler(
+            self.plan, self._config, self._journal, self._next_page, self._check_failures
+        )
+        if self._journal is None or self.id:
+            self.id, self.is_resumed = self.id or new_job_id(), self._journal is not None
+            return
+        name = name or (self._first.run_id("", "") if self._first else "")
+        self._stored = StoredJob(self._journal, self._config.scope, name, self._digest)
+        self.id, self.is_resumed = await self._stored.open(retry_failed=self._config.retry_failed)
+
+    async def interrupts(self) -> list[Interrupt]:
+        """Return what the rows that paused in earlier passes are waiting for."""
+        if self._journal is None or not self.is_resumed:
+            return []
+        pages = stored_pages(self._journal, self._config.scope, self.id, only_unfinished=True)
+        return [each async for _, records in pages for each in open_interrupts(records)]
+
+    async def results(
+        self, answers: Mapping[str, Any] | None = None
+    ) -> AsyncGenerator[RowResult, None]:
+        """Run the rows, and yield their results in order. `answers` go by the interrupts' ids.
+
+        Raises the job's fault, or `TooManyFailuresError`; `leftovers` then has more results.
+        """
+        scheduler, self._position = self._scheduler, 0
+        await self._prepare(answers or {})
+        try:
+            async with aclosing(scheduler.ended_pages()) as pages:
+                async for page in pages:
+                    self.warnings |= dict.fromkeys(page.warnings)
+                    for result in page.results or ():
+                        self._position += 1
+                        if result.item.error:
+                            self._note_failure(result.item.error)
+                        yield result
+        except Exception:
+            await scheduler.wait_for_running()
+            raise
+        finally:
+            await scheduler.stop()
+        self._count = self._position
+        self._check_failures()
+
+    async def leftovers(self) -> list[RowResult]:
+        """Return, after a stop, the finished rows that `results` had not come to, in order.
+
+        The outputs of a page that was cancelled are read from the journal, as JSON.
+        """
+        results = []
+        for page in self._scheduler.pages:
+            if page.results is None and page.task is not None:
+                await page.read_back(self._journal)
+            unseen = (page.results or [])[max(self._position - page.page.start, 0) :]
+            results += [each for each in unseen if each.item.status != "pending"]
+        return results
+
+    def progress(self) -> JobProgress:
+        """Return how many rows have ended, and what the job has spent over all its passes."""
+        return self._scheduler.progress()
+
+    async def finish(self) -> None:
+        """Store that the job is over, so that the same call starts a new one. Paused, it is not."""
+        progress = self.progress()
+        if self._stored and not progress.paused:
+            await self._stored.close(
+                self.id, "finished with failures" if progress.failed else "finished"
+            )
+
+    async def _prepare(self, answers: Mapping[str, Any]) -> None:
+        """Give each answer to its page, and the budget what earlier passes have spent."""
+        budget, by_page, unknown = self._scheduler.budget, {}, set(answers)
+        if self._journal is not None and self.is_resumed and (budget or answers):
+            async for run_id, records in stored_pages(self._journal, self._config.scope, self.id):
+                if budget:
+                    budget.settle(run_id, spent_in(records))
+                asked = {r.path: r for r in records if r.kind == "interrupt" and r.path in answers}
+                for key, record in asked.items():
+                    Interrupt(**record.data).decision(answers[key])
+                by_page[run_id] = {key: answers[key] for key in asked}
+                unknown -= asked.keys()
+        if unknown:
+            raise InvalidAnswerError(
+                f"No row of the job {self.id} waits for '{min(unknown)}'. If the prompts, the "
+                "model or the code have changed, the rows start again and ask anew."
+            )
+        self._scheduler.answers = by_page
+
+    async def _next_page(self) -> PageRun | None:
+        page, self._first = self._first or await self._reader.read(), None
+        return PageRun(page, page.run_id(self.id, self._digest), self.plan) if page else None
+
+    def _note_failure(self, error: ItemError) -> None:
+        self._failures[error.code] += 1
+        self._examples.setdefault(error.code, error.message)
+
+    def _check_failures(self) -> None:
+        pages, limit = self._scheduler.pages, self._max_failures
+        failed = self._scheduler.failures()
+        if self._tries_first_rows and len(pages) > 1 and pages[0].results:
+            so_far = pages[0].page.start + len(pages[0].results)
+            if FIRST_ROWS <= so_far == self._failures.total() + pages[0].progress.failed:
+                raise self._too_many(
+                    f"The first {so_far} rows all failed, so the job stopped. Mend the cause and "
+                    "run it again with retry_failed, or set max_failures."
+                )
+        if limit is None or (type(limit) is not int and self._count is None):
+            return
+        if failed > (limit if type(limit) is int else round(limit * (self._count or 0), 9)):
+            raise self._too_many(
+                f"{failed:,} rows have failed, and max_failures is {limit}. Raise it, or mend the "
+                "cause and run the job again with retry_failed."
+            )
+
+    def _too_many(self, message: str) -> TooManyFailuresError:
+        for page in self._scheduler.pages:
+            for error in page.failures():
+                self._note_failure(error)
+        for code, _ in self._failures.most_common(1):
+            message += f" Most failed like this: {self._examples[code]}"
+        return TooManyFailuresError(message)
