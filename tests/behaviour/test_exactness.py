@@ -1,9 +1,11 @@
 """A journal changes no result: values come back exactly, on a resume and through reuse."""
 
 import asyncio
+import enum
 import threading
 import warnings
-from datetime import datetime
+from collections import Counter, defaultdict, deque
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -46,6 +48,10 @@ class Tags(BaseModel):
     names: Annotated[list[str], BeforeValidator(lambda text: text.split(","))]
 
 
+class Size(enum.Enum):
+    SMALL = 1, "s"
+
+
 def meeting():
     made = Meeting(at=datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Madrid"), fold=1))
     made.link, made._note = HttpUrl("https://example.com/a"), "private"
@@ -63,6 +69,11 @@ def facts(value):
         (bytes, lambda: b"\x89PNG\x00\xff" * 400),
         (str, lambda: "half an emoji: \ud83d"),
         (dict, lambda: {1: (Decimal("1.10"), {2, 3}), "inf": float("inf")}),
+        (dict, lambda: {"a": Counter("aab"), "b": defaultdict(list, x=[1]), "c": Size.SMALL}),
+        (
+            datetime,
+            lambda: datetime(2026, 1, 1, fold=1, tzinfo=timezone(timedelta(hours=1), "CET")),
+        ),
         (Tags, lambda: Tags(names="a,b")),
     ],
 )
@@ -86,6 +97,18 @@ async def test_a_result_that_cannot_be_stored_fails_only_the_resume():
     assert "hunter2" not in repr(await settings.journal.records("run"))
     with pytest.raises(RunChangedError, match="cannot be had again"):
         await execute(work, config=settings)
+
+
+async def test_what_comes_back_only_as_an_equal_value_is_named():
+    def last_two(numbers: deque[int]) -> deque:
+        return deque(numbers, maxlen=2)
+
+    work = Operation("f", function=last_two)
+    settings = ExecutionConfig(journal=MemoryJournal(), run_id="run")
+    await execute(work, inputs={deque[int]: deque([1, 2, 3])}, config=settings)
+    with pytest.warns(RuntimeWarning, match="as JSON gives it back"):
+        result = await run(work, config=settings)
+    assert (result.output, len(result.warnings)) == (deque([2, 3]), 2)
 
 
 async def test_a_validator_never_runs_on_its_own_output(durable, run_id):

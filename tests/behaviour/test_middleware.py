@@ -2,6 +2,7 @@ import pytest
 from stage import AGENT, Draft, Score, Tools, call, flow, step, tool_results, using
 
 from crewmaster import (
+    Agent,
     AgentConfig,
     Budget,
     CollaborationResult,
@@ -216,6 +217,14 @@ async def test_middleware_that_replaces_drivers_needs_none(config):
     absent = AgentConfig("remote", runtime="not-installed:large")
     pipeline = flow(step("a", str), step("b", str, agent=absent))
     assert await execute(pipeline, config=settings) == {"a": "Canned.", "b": "Canned."}
+
+
+async def test_a_call_cannot_shed_an_agents_middleware():
+    agent = Agent(
+        echo(), config=ExecutionConfig(middleware=appending("a")), middleware=appending("b")
+    )
+    result = await agent.run("Go", config=ExecutionConfig(middleware=appending("c")))
+    assert result.text == "Go c a b /b /a /c"
 
 
 async def test_reuse_compares_it(durable):

@@ -245,7 +245,7 @@ DOUBLING += "{% endfor %}"
     ],
 )
 def test_a_rendering_has_one_budget(template, monkeypatch):
-    monkeypatch.setattr("crewmaster._templates.allowance.MAX_TEMPLATE_STEPS", 150_000)
+    monkeypatch.setattr("crewmaster._templates.allowance.MAX_TEMPLATE_STEPS", 500_000)
     with pytest.raises(LimitExceededError):
         PromptEngine(Blocks({"t.j2": template})).compose(["t"], {"cfg": {"n": 99_999}})
 

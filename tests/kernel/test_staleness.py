@@ -1,12 +1,14 @@
 """Reuse serves a result only while all that it rests on is provably the same."""
 
 import itertools
+import operator
+import os
 import sys
-import threading
 from textwrap import dedent
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import AfterValidator, BaseModel, SecretStr
 from stage import AGENT, Blocks, Draft, Tools, call, flow, step, tool_results
 
 from crewmaster import (
@@ -84,6 +86,28 @@ EDITS = {
         "class Box:\n    def __init__(self, n):\n        self._n = n\n    def show(self):\n"
         "        return str(self._n)\nf = Box({0}).show"
     ),
+    "a validated function": (
+        "import pydantic\n@pydantic.validate_call\ndef g():\n    return '{0}'\nf = lambda: g()"
+    ),
+    "an implementation": (
+        "import functools\n@functools.singledispatch\ndef g(x): ...\n"
+        "g.register(int, lambda x: '{0}')\nf = lambda: g(0)"
+    ),
+    "a function's attribute": "def f():\n    return f.rate\nf.rate = '{0}'",
+    "a global that it assigns": "R = '{0}'\ndef f():\n global R\n R = R.strip()\n return R",
+    "a library object's method": (
+        "import string\nfill = string.Template('{0}').substitute\nf = lambda: fill()"
+    ),
+    "what an object has collected": (
+        "class Rules:\n    model = execute = None\n"
+        "    def __init__(self):\n        self.all = []\n"
+        "    def add(self, r):\n        self.all.append(r)\nR = Rules()\nR.add('{0}')\n"
+        "first = lambda rules: rules.all[0]\nf = lambda: first(R)"
+    ),
+    "a field's description": (
+        "from pydantic import *\nclass M(BaseModel):\n    n: int = Field(description='{0}')\n"
+        "f = lambda: M.model_fields['n'].description"
+    ),
     "a pattern": "import re\nP = re.compile('{0}')\ndef f():\n    return P.pattern",
     "a model's default": (
         "import pydantic\nclass M(pydantic.BaseModel):\n    n: int = {0}\n"
@@ -157,6 +181,28 @@ async def test_one_users_secret_never_gives_anothers_result(settings, method, wa
         assert await execute(work.replace(watch=watch), store, config=settings) == user
 
 
+async def test_watch_does_not_excuse_a_secret_that_code_names(settings):
+    def acting_as(token):
+        return reusable(lambda: token.get_secret_value(), watch=["v1"])
+
+    for user in ("first", "second"):
+        assert await execute(acting_as(SecretStr(user)), config=settings) == user
+
+
+async def test_a_counter_is_no_reason_to_run_again(settings):
+    calls = 0
+
+    def count() -> str:
+        nonlocal calls
+        calls += 1
+        return "same"
+
+    assert ([await execute(reusable(count), config=settings) for _ in "ab"], calls) == (
+        ["same"] * 2,
+        1,
+    )
+
+
 async def test_a_function_that_reads_labels_stays_with_them(settings):
     def whoami(context: ToolContext) -> str:
         return context.labels["user"]
@@ -212,10 +258,10 @@ async def test_a_driver_objects_options_count(settings):
 
 
 async def test_watch_compares_files_and_vouches_for_live_objects(settings, tmp_path, caplog):
-    file, line = tmp_path / "rate.txt", threading.Thread()
+    file, line = tmp_path / "rate.txt", (n for n in "ab")
 
     def read() -> str:
-        return line.name[:0] + str(line)[:0] + file.read_text()
+        return str(line)[:0] + file.read_text()
 
     outcomes = []
     for watch, text in (((), "1"), ((), "1"), (file, "1"), (file, "1"), (file, "2")):
@@ -256,16 +302,129 @@ async def test_a_forecast_gives_the_true_reason_for_items(settings, task, items,
     assert [each.reason for each in await forecast(plan)] == reasons
 
 
-@pytest.mark.parametrize(("changes_at", "warns"), [(0, False), (150, True)])
-async def test_a_function_that_changes_a_large_shared_input(recwarn, changes_at, warns):
-    def take(number: int, words: list[str]) -> int:
-        if number == changes_at:
-            words.clear()
-        return len(words)
+WORDS = [f"word {n}" for n in range(5000)]
 
-    each, words = Operation("each", function=take, for_each=int), [f"word {n}" for n in range(5000)]
-    result = await run(
-        each, inputs=[[*range(200)], words], config=ExecutionConfig(max_concurrency=2)
+
+def emptied(words):
+    words.clear()
+
+
+def directly(number: int, words: list[str]) -> int:
+    if number == 150:
+        words[:] = []
+    return len(words)
+
+
+def through_a_callee(number: int, words: list[str]) -> int:
+    return len(emptied(words) or words if number == 150 else words)
+
+
+@pytest.mark.parametrize("function", [directly, through_a_callee])
+async def test_no_item_sees_anothers_change_to_a_large_input(function):
+    each = Operation("each", function=function, for_each=int)
+    sizes = await execute(each, inputs=[[*range(140, 160)], WORDS])
+    assert sizes == [5000] * 10 + [0] + [5000] * 9
+
+
+async def test_items_that_only_read_share_one_copy():
+    def identity(number: int, words: list[str]) -> int:
+        return id(words)
+
+    copies = await execute(
+        Operation("each", function=identity, for_each=int), inputs=[[1, 2, 3], WORDS]
     )
-    assert bool(result.warnings) == bool(recwarn) == warns
-    assert warns or result.output == [0] + [5000] * 199
+    assert len({*copies, id(WORDS)}) == 2
+
+
+async def test_a_library_that_changes_the_shared_copy_is_named():
+    def spoil(number: int, words: list[str]) -> int:
+        return len(operator.iconcat(words, ["more"]))
+
+    with pytest.warns(RuntimeWarning, match="each changed the large list"):
+        await execute(Operation("each", function=spoil, for_each=int), inputs=[[1, 2], WORDS])
+
+
+async def test_middleware_stays_with_the_labels_that_it_saw(settings):
+    class Greeting:
+        async def model_call(self, call, call_next):
+            return RuntimeResponse(text=call.labels["user"])
+
+    settings = settings.replace(runtime=ScriptedDriver([]), middleware=Greeting())
+    for user in "ab":
+        assert await execute(step("a", str), config=settings.replace(labels={"user": user})) == user
+
+
+async def test_a_resource_is_compared_as_it_is_at_each_step(settings):
+    class Shelf:
+        stock = 0
+
+    def peek(shelf: Shelf) -> str:
+        return str(shelf.stock)
+
+    for stock in (1, 2):
+
+        def fill(before: str, shelf: Shelf, stock: int = stock) -> int:
+            shelf.stock = stock
+            return stock
+
+        first = reusable(peek)
+        filling = Operation("fill", function=fill, consumes=[first])
+        pipeline = flow(first, filling, first.replace(name="last", after=[filling]))
+        made = await execute(pipeline, ContextStore().provide(Shelf, Shelf()), config=settings)
+        assert made["last"] == str(stock)
+
+
+async def test_an_inner_operation_that_is_not_reusable_is_not_reused_from_outside(settings):
+    async def outer() -> str:
+        return await execute(step("inner", str, reusable=False))
+
+    settings = settings.replace(runtime=ScriptedDriver(["One.", "Two."]))
+    assert [await execute(reusable(outer), config=settings) for _ in "ab"] == ["One.", "Two."]
+
+
+async def test_a_validator_that_reads_the_world_reads_it_again(settings, monkeypatch):
+    tagged = step("a", Annotated[str, AfterValidator(lambda text: text + os.environ["TAG"])])
+    settings = settings.replace(runtime=ScriptedDriver(['"x"']))
+    for tag in "ab":
+        monkeypatch.setenv("TAG", tag)
+        assert await execute(tagged, config=settings) == f"x{tag}"
+
+
+async def test_replayed_inner_work_is_not_filed_under_another_model(settings):
+    async def outer() -> str:
+        said = await execute(step("inner", str))
+        return said + await execute(step("last", str))
+
+    def model(name, *script):
+        return {"runtime": ScriptedDriver(script, model=name)}
+
+    await run(reusable(outer), config=settings.replace(run_id="r", **model("a", "old ", DOWN)))
+    await run(reusable(outer), config=settings.replace(run_id="r", **model("b", "end")))
+    assert (
+        await execute(reusable(outer), config=settings.replace(**model("b", "new "))) == "new end"
+    )
+
+
+async def test_a_resume_with_another_secret_says_so(settings):
+    def whoami(login: Login) -> int:
+        return len(login.token.get_secret_value())
+
+    work, settings = Operation("f", function=whoami), settings.replace(run_id="r")
+    for _ in range(2):
+        assert not (await run(work, inputs=[Login(token="a")], config=settings)).warnings
+    with pytest.warns(RuntimeWarning, match="began with another Login"):
+        await run(work, inputs=[Login(token="bb")], config=settings)
+
+
+async def test_a_journal_imports_nothing_and_trips_on_no_proxy(load, settings):
+    class Proxy:
+        def __getattribute__(self, name):
+            raise RuntimeError("Not configured.")
+
+    source = (
+        "def f():\n    if LAZY is None:\n        import rates\n        LAZY.go\n    return 'ok'"
+    )
+    module = load(rates="raise SystemExit", mine=source)
+    module.LAZY = Proxy()
+    for work in (Operation("f", str, function=module.f), reusable(module.f)):
+        assert await execute(work, config=settings) == "ok"

@@ -55,5 +55,5 @@ def test_additions_and_private_changes_pass(clone, capsys):
     kernel = clone / "src/crewmaster"
     edit(kernel / "plugins/loading.py", r"\(spec: str, \*\*", "(spec: str, *, new: int = 0, **")
     edit(kernel / "plugins/loading.py", r"def shared\(", "def cached(")
-    (kernel / "runner/throttle.py").unlink()
+    (kernel / "runner/effects/throttle.py").unlink()
     assert main(clone) == 0, capsys.readouterr().out

@@ -6,7 +6,6 @@ were given.
 """
 
 import base64
-import collections
 import dataclasses
 import datetime
 import decimal
@@ -17,15 +16,16 @@ import sys
 import uuid
 import weakref
 import zoneinfo
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from crewmaster._names import type_name
-from crewmaster._values import classes_in, dump, is_record, load, runs_code, well_formed
+from crewmaster._values import classes_in, dump, is_record, load, plain, runs_code, well_formed
 from crewmaster.errors import RunChangedError
 
 _SCALARS = (
@@ -34,6 +34,8 @@ _SCALARS = (
 )
 _SCALAR_MODULES = ("fractions", "ipaddress", "pydantic.networks", "pydantic_core._pydantic_core")
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_EMPTY = (list, dict, set, int, float, str)
 _local_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
@@ -65,9 +67,10 @@ def _freeze(value: Any, compact: bool) -> Any:
         return value if is_whole else _bytes("text", value.encode("utf-8", "surrogatepass"))
     if kind is list:
         return [_freeze(item, compact) for item in value]
-    if kind in (dict, collections.OrderedDict):
+    if kind in _MAPPINGS.values() or (kind is defaultdict and value.default_factory in _EMPTY):
         pairs = [[_freeze(key, compact), _freeze(item, compact)] for key, item in value.items()]
-        return {"type": "dict", "value": pairs, **({} if kind is dict else {"ordered": True})}
+        name = value.default_factory.__name__ if kind is defaultdict else kind.__name__
+        return {"type": "dict", "value": pairs, **({} if kind is dict else {"class": name})}
     if kind in _COLLECTIONS.values():
         items = [_freeze(item, compact) for item in value]
         return {"type": kind.__name__, "value": items if kind is tuple else sorted(items, key=repr)}
@@ -91,16 +94,30 @@ def _bytes(name: str, data: bytes) -> dict[str, str]:
 
 
 def _scalar(value: Any) -> dict[str, Any]:
-    zone = getattr(value, "tzinfo", None) if isinstance(value, _SCALARS) else None
-    if isinstance(zone, zoneinfo.ZoneInfo):
-        naive = value.replace(tzinfo=None)
-        return {"value": dump(naive, type(value)), "zone": zone.key, "fold": value.fold}
-    if zone is not None and zone.utcoffset(None) is None:
-        raise Unstorable("its time zone is not a zoneinfo.ZoneInfo")
+    if isinstance(value, enum.Enum) and value.name in type(value).__members__:
+        return {"value": plain(value.value), "member": value.name}
+    if isinstance(value, datetime.datetime | datetime.time):
+        zone, times = value.tzinfo, dict[str, Any](fold=1) if value.fold else {}
+        if isinstance(zone, zoneinfo.ZoneInfo):
+            times["zone"], value = zone.key, value.replace(tzinfo=None)
+        elif isinstance(zone, datetime.timezone):
+            times |= {"zone_name": str(zone)} if str(zone)[:3] != "UTC" else {}
+        elif zone is not None and type(zone).__name__ != "TzInfo":  # that is Pydantic's offset
+            raise Unstorable("its time zone is not a zoneinfo.ZoneInfo")
+        return {"value": dump(value, type(value)), **times}
     data = dump(value, type(value))
     if load(data, type(value)) != value:
         raise Unstorable(f"its {type(value).__name__} reads back as something else")
     return {"value": data}
+
+
+def nearest_json(value: Any, kind: Any) -> list[Any]:
+    """Return, in a list, JSON that gives back an equal value if not the very same; or nothing."""
+    with suppress(Exception):
+        restored = load(data := dump(value, kind), kind)
+        is_alike = repr(restored) == repr(value) and "*" * 10 not in repr(value)
+        return [data] if is_alike or restored == value else []
+    return []
 
 
 def reads_back(data: Any, kind: Any, value: Any) -> bool:
@@ -170,7 +187,11 @@ class Thawer:
         name, value = data["type"], data["value"]
         if name == "dict":
             pairs = ((self.thaw(key), self.thaw(item)) for key, item in value)
-            return collections.OrderedDict(pairs) if "ordered" in data else dict(pairs)
+            empty = next((e for e in _EMPTY if e.__name__ == data.get("class")), None)
+            make: Any = (
+                partial(defaultdict, empty) if empty else _MAPPINGS[data.get("class") or name]
+            )
+            return make(dict(pairs))
         if name in _COLLECTIONS:
             return _COLLECTIONS[name](map(self.thaw, value))
         if name in self._readers:
@@ -179,7 +200,7 @@ class Thawer:
             raise Unstorable(f"its class {name} is not imported")
         try:
             return self._instance(kind, data)
-        except (ValidationError, TypeError) as error:
+        except (ValidationError, TypeError, KeyError) as error:
             reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             raise RunChangedError(
                 f"The type {type_name(kind)} has changed, and the run's stored value no longer "
@@ -209,10 +230,14 @@ class Thawer:
             return kind(self.thaw(value))
         if issubclass(kind, tuple):
             return kind(*self.thaw(value))
+        if "member" in data:
+            return kind[data["member"]]
+        made = load(value, kind)
         if "zone" in data:
-            zone = zoneinfo.ZoneInfo(data["zone"])
-            return load(value, kind).replace(tzinfo=zone, fold=data["fold"])
-        return load(value, kind)
+            made = made.replace(tzinfo=zoneinfo.ZoneInfo(data["zone"]))
+        if "zone_name" in data:
+            made = made.replace(tzinfo=datetime.timezone(made.utcoffset(), data["zone_name"]))
+        return made.replace(fold=1) if data.get("fold") else made
 
     def _built(self, kind: Any, fields: dict[str, Any], data: Mapping[str, Any]) -> Any:
         """Set the fields as they were. Only a class whose fields have changed validates them."""

@@ -59,7 +59,7 @@ def _outline(value: Any, objects: list[Any]) -> Any:
     """Return plain data by value, and any other object by identity."""
     kind = type(value)
     if kind in _SCALARS:
-        return value if kind is str else (kind, value)
+        return value if kind is str else (kind, repr(value))
     if kind in (list, tuple):
         return [_outline(item, objects) for item in value]
     if kind is dict:

@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from crewmaster._compiler.freezing import Thawer, Unstorable, freeze, stored_name
+from crewmaster._compiler.freezing import Thawer, Unstorable, freeze, nearest_json, stored_name
 from crewmaster._compiler.tree import type_key
 from crewmaster._names import type_name
 from crewmaster._secrets import is_secret_name, secrets_now
 from crewmaster._stable_schemas import schema_digest
-from crewmaster._values import digest, well_formed
+from crewmaster._values import digest, is_record, load, plain, well_formed
 from crewmaster.agents.context.store import ContextStore
 from crewmaster.agents.prompts.block import PromptBlock
 from crewmaster.errors import ConfigurationError, JournalError, RunChangedError
@@ -35,7 +35,16 @@ def take_snapshot(
 ) -> dict[str, Any]:
     secrets = secrets_now()
     stored = _frozen({stored_name(kind): value for kind, value in data.items()}, secrets)
+    checks = {n: _check(value) for k, value in data.items() if (n := stored_name(k)) not in stored}
+    inexact = {
+        stored_name(kind): json
+        for kind, value in data.items()
+        for json in (nearest_json(value, kind) if stored_name(kind) not in stored else ())
+        if not any(secret in str(json) for secret in secrets)
+    }
     return {
+        **({"inexact": inexact} if inexact else {}),
+        **({"checks": checks} if checks else {}),
         "format": FORMAT,
         "data": stored,
         "left_out": sorted({*map(stored_name, data)} - stored.keys()),
@@ -60,12 +69,26 @@ class Restored:
         self.given = {kind for name in snapshot["given"] if (kind := self._thawer.kind(name))}
         self.overruled: dict[str, tuple[Any, Any]] = {}
         """What the caller passed that differs from what is stored: by name, both values."""
+        self.replaced: list[str] = []
+        """The types whose values were not stored, and have been passed again as other values."""
+        self.inexact: list[str] = []
+        """The types whose values could be had only as JSON gives them back."""
 
     def store(self, live: ContextStore) -> ContextStore:
         values, stored = self._thawed(self._snapshot["data"]), ContextStore()
         masked = [n for n, data in self._snapshot["data"].items() if _is_masked(data)]
         for name in (*self._snapshot["left_out"], *(n for n in masked if n not in values)):
-            if self._thawer.kind(name) not in live.data:
+            if (kind := self._thawer.kind(name)) in live.data:
+                if self._snapshot.get("checks", {}).get(name) not in (
+                    None,
+                    _check(live.data[kind]),
+                ):
+                    self.replaced.append(type_name(kind))
+                continue
+            if kind and name in self._snapshot.get("inexact", ()):
+                values[name] = load(self._snapshot["inexact"][name], kind)
+                self.inexact.append(type_name(kind))
+            else:
                 raise ConfigurationError(
                     f"The run began with a {name.rpartition(':')[2]} that was not stored, as it "
                     "holds a secret or something that JSON cannot. Pass it again."
@@ -143,6 +166,23 @@ def _masked(data: Any, secrets: Collection[str]) -> Any:
     return (
         {"type": "masked", "value": text.split("\0"), "check": digest(whole)[:4]} if found else data
     )
+
+
+def _check(value: Any) -> str:
+    """Return enough of a digest to notice another value, and too little to test guesses with."""
+
+    def opened(part: Any) -> Any:
+        if hasattr(type(part), "get_secret_value"):
+            return plain(part.get_secret_value())
+        if is_record(part) or isinstance(part, dict):
+            return [*map(opened, (part if isinstance(part, dict) else vars(part)).values())]
+        if isinstance(part, list | tuple):
+            return [*map(opened, part)]
+        return type(part).__name__ if " at 0x" in repr(part) else plain(part)
+
+    with suppress(Exception):
+        return digest(opened(value))[:4]
+    return ""
 
 
 def _is_masked(data: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 from crewmaster.errors import LimitExceededError
 
 MAX_PROMPT_CHARS = 16 * 2**20
-MAX_TEMPLATE_STEPS = 1_000_000
-_MOST_BUILT = 16 * MAX_PROMPT_CHARS
+MAX_TEMPLATE_STEPS = 10_000_000
+_MOST_BUILT = 2**31
 _PADDERS = frozenset(
     {"ljust", "rjust", "center", "zfill", "expandtabs", "indent", "batch", "slice"}
 )
@@ -28,7 +28,8 @@ class Allowance:
             return items
         return self._counted(items)
 
-    def step(self, count: int = 1) -> None:
+    def step(self, count: int = 10) -> None:
+        """Count work. A pass through a loop is one step, and a call is ten."""
         self._steps -= count
         if self._steps < 0:
             raise LimitExceededError(
@@ -42,12 +43,15 @@ class Allowance:
             refuse_past_limit(len(value))
             self._built -= len(value)
             if self._built < 0:
-                refuse_past_limit(MAX_PROMPT_CHARS + 1)
+                raise LimitExceededError(
+                    "The values that the template builds add up to over 2 GiB. Join a list once, "
+                    "or work the value out in a function or a projector."
+                )
         return value
 
     def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
-            self.step()
+            self.step(1)
             yield item
 
 

@@ -222,8 +222,12 @@ class Agent:
                 message=prompt,
                 attachments=tuple(listed(attachments)),
             )
-        if self._middleware:
-            config = config.overlaid({"middleware": [*config.middleware, *self._middleware]})
+        if own := [
+            m for m in (*self.config.middleware, *self._middleware) if m not in config.middleware
+        ]:
+            config = config.overlaid(
+                {"middleware": [*config.middleware, *own]}
+            )  # a call sheds none
         providers = [*self._providers, *configured_providers(config, config.tools)]
         scopes = tuple(dict.fromkeys(scope for each in providers for scope in each.scopes()))
         request = exchange_request(

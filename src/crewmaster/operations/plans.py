@@ -75,8 +75,8 @@ class ExecutionPlan(Generic[T_co]):
     providers: Sequence[ToolProvider] = field(repr=False)
     runtimes: Sequence[Any] = field(repr=False)
     """Each runtime setting that some agent has; None if one has no runtime."""
-    overruled: Mapping[str, tuple[Any, Any]] = field(default_factory=dict, repr=False)
-    """On a resume, what the caller passed in vain: by name, the stored value and the caller's."""
+    restored: Restored | None = field(default=None, repr=False)
+    """On a resume, the snapshot that it was compiled with."""
 
     @property
     def needs_drivers(self) -> bool:
@@ -143,6 +143,7 @@ def compile_plan(
     inputs = settle_lists(sources.inputs, [each.kind for each in needed])
     store = sources.run_store(inputs)
     given, cfg, blocks, projected = set(inputs), private_copy(config.cfg), sources.known_blocks, {}
+    restored = None
     if snapshot is not None:
         restored = Restored(
             snapshot, [*store.data, *(kind for each in needed for kind in each.forms)]
@@ -154,7 +155,7 @@ def compile_plan(
     roles = RoleBuilder(sources, cfg, library, projections, sources.providers(), problems)
     for node in nodes:
         roles.assign(node)
-    if snapshot is not None:
+    if restored:
         restored.refuse_changes(nodes)
     for node in nodes:
         for inner in node.operation.runs:
@@ -183,7 +184,7 @@ def compile_plan(
         projections=projections,
         providers=roles.providers,
         runtimes=tuple(roles.runtimes.values()),
-        overruled={} if snapshot is None else restored.overruled,
+        restored=restored,
     )
 
 

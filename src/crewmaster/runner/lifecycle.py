@@ -74,7 +74,7 @@ async def run_plan(run: Run, root: Step | None = None) -> RunResult[Any]:
     for operation, value in () if run.parent else run.shared_values.changed():
         run.warn(
             f"{operation} changed the large {type_name(type(value))} that its items share, so "
-            "later items may have seen the change. Have it change a copy."
+            "later items may have seen the change. Have it change a copy, and force it."
         )
 
     def by_name(by_path: dict[str, Any]) -> dict[str, Any]:
@@ -99,8 +99,13 @@ async def run_plan(run: Run, root: Step | None = None) -> RunResult[Any]:
 
 def note_overruled(run: Run) -> None:
     """Warn that a resumed run keeps its own inputs. For a new message to an agent, refuse."""
-    overruled = dict(run.plan.overruled)
-    if not overruled:
+    if (restored := run.plan.restored) is None:
+        return
+    for name in restored.replaced:
+        run.warn(f"Run {run.id} began with another {name}. What had finished rests on that one.")
+    for name in restored.inexact:
+        run.warn(f"Run {run.id} resumes with its {name} as JSON gives it back. Pass it again.")
+    if not (overruled := dict(restored.overruled)):
         return
     stored, live = overruled.get("Exchange", (None, None))
     if isinstance(stored, Exchange) and stored.asks_the_same(live):
@@ -108,7 +113,7 @@ def note_overruled(run: Run) -> None:
     is_message = Exchange in run.plan.sources.inputs
     if is_message and ("Exchange" in overruled or (overruled and not run.config.answers)):
         raise RunChangedError("That run_id is another message's. Give each message its own.")
-    names = ", ".join("instructions" if name == "Exchange" else name for name in run.plan.overruled)
+    names = ", ".join("instructions" if name == "Exchange" else name for name in restored.overruled)
     run.warn(
         f"Run {run.id} resumes with the {names} that it began with, and not with what was passed "
         "now. For other inputs, give another run_id."

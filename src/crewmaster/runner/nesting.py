@@ -53,10 +53,10 @@ async def _run_inside(caller: Caller, request: RunRequest, path: str, slot: str)
     parent, own_config = caller.context.run, request.sources.config
     recorder, middleware = parent.recorder, await _middleware(caller, own_config)
     inherited = RunRequest(_inherit(request.sources, parent)).under(middleware)
-    plan = await inherited.compiled(recorder.snapshot(path))
+    plan = await inherited.compiled(earlier := recorder.snapshot(path))
     recorder.keep_snapshot(plan.snapshot, path)
     if not caller.middleware and paths.kind_of(caller.path) in ("function", "tool"):
-        caller.context.inner_plans.append(plan)
+        caller.context.inner_plans.append(None if earlier else plan)
     ledger = parent.ledger
     if own_config.budget is not None:
         ledger = Ledger(own_config.budget, recorder.history.calls_under(path), ledger)
@@ -68,6 +68,7 @@ async def _run_inside(caller: Caller, request: RunRequest, path: str, slot: str)
         ledger=ledger,
         tally=Tally(caller.context.tally),
         parent=parent,
+        is_middlewares=caller.middleware is not None,
     )
     note_overruled(run)
     return await run_plan(run, Step(plan.root, path, caller.path, slot)), plan

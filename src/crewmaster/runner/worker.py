@@ -90,8 +90,6 @@ class LocalWorker:
 
     async def report(self, step: Step, status: RecordStatus, outcome: Any = None) -> None:
         node, usage = step.node, None
-        if status != "started" and step.path != node.path:
-            self.run.shared_values.note_return(node.path)
         if not self._is_watched:
             return
         if status != "started":

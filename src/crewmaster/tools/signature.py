@@ -18,6 +18,7 @@ from crewmaster._stable_schemas import json_schema_of
 from crewmaster._values import adapter
 from crewmaster.errors import ConfigurationError
 
+_SECTIONS = ("param", "returns", "return", "raises", "yields")
 _NEVER_INJECTED = (str, int, float, bool, bytes, list, dict, Any)
 
 
@@ -212,9 +213,5 @@ def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
     described = {
         each.arg_name: " ".join((each.description or "").split()) for each in parsed.params
     }
-    kept = [
-        each
-        for each in parsed.meta
-        if each.args[0] in ("param", "returns", "return", "raises", "yields")
-    ]
-    return (parsed.description or "").strip() if kept else text, described
+    is_sectioned = any(each.args[0] in _SECTIONS for each in parsed.meta)
+    return (parsed.description or "").strip() if is_sectioned else text, described

@@ -38,7 +38,7 @@ async def run_function(context: StepContext, bound: Call) -> tuple[Any, bool]:
                 return value, True
         reuse.would_run("its earlier result fails a check")
     before = recorder.stored("function", path)
-    if before and operation.reusable and "unstorable" in before.data:
+    if before and operation.reusable and not _is_exact(before.data):
         recorder.void("function", path)
 
     effect = Effect("function", path, step.path, function_name(bound.function))
@@ -61,6 +61,10 @@ async def run_function(context: StepContext, bound: Call) -> tuple[Any, bool]:
     value = await recorder.perform(effect, partial(_call, context, bound, path))
     if effect.earlier:
         warn_if_edited(context, effect.earlier, bound.function)
+        if cause := effect.earlier.data.get("inexact"):
+            context.run.warn(
+                f"{step.node.path} resumes with its result as JSON gives it back: {cause}."
+            )
         context.inner_plans += [None] if "ran_plan" in effect.earlier.data else []
     await verify(context, value)
     if reuse:
@@ -100,7 +104,11 @@ async def _call(context: StepContext, bound: Call, path: str) -> Any:
 
 def _file(context: StepContext, path: str, reuse: Reuse, call: Mapping[str, Any]) -> None:
     """Keep a result for later runs, if today's key is the one that it was made with."""
-    if call.get("parts", {}).get("key") == reuse.digest and "unstorable" not in call:
+    if call.get("parts", {}).get("key") == reuse.digest and _is_exact(call):
         data = {"answer": call["value"]} | ({"exact": call["exact"]} if "exact" in call else {})
         result = Record("recall", paths.effect(path, "result"), "done", path, **reuse.fields(data))
         context.run.recorder.note(result)
+
+
+def _is_exact(call: Mapping[str, Any]) -> bool:
+    return "inexact" not in call and "unstorable" not in call

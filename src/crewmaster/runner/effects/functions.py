@@ -95,10 +95,12 @@ async def invoke(context: StepContext, bound: Call, path: str, *leading: Any) ->
     for name, binding in bound.arguments.items():
         if binding is None:
             values[name] = context.tool_context(path)
+        elif binding.origin != "input" and context.is_shared(binding):
+            values[name] = context.shared_copy(context.value(binding), binding.type, bound.function)
         elif binding.origin != "input":
-            values[name] = context.copy(context.step.values[binding], context.is_shared(binding))
+            values[name] = private_copy(context.value(binding))
         elif binding.type in context.run.plan.store:
-            values[name] = context.inject(binding.type)
+            values[name] = context.inject(binding.type, bound.function)
         elif not binding.has_default:
             values[name] = None
     args, kwargs = split_arguments(bound.parameters, values)

@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from crewmaster._secrets import is_secret_name
-from crewmaster._values import plain
+from crewmaster._values import is_record, plain
 from crewmaster.errors import ContractViolationError
 from crewmaster.execution.config import Price, PriceList
 from crewmaster.execution.runtime import RuntimeDriver, RuntimeRequest, RuntimeResponse
@@ -18,7 +19,8 @@ from crewmaster.runner.state.run import Run
 
 T = TypeVar("T")
 
-_NO_OPTIONS = ("use", "model", "base_url", "headers", "client", "batch", "batch_poll")
+_DATA = (str, int, float, tuple, list, set, frozenset, dict, Enum)
+_NO_OPTIONS = ("use", "model", "base_url", "headers", "client", "timeout", "max_retries")
 
 
 @dataclass
@@ -50,13 +52,16 @@ class Runtime:
             "driver": type(self.driver).__name__,
         }
 
-    def identity(self) -> tuple[Any, ...]:
+    def identity(self, *, of_objects: bool = True) -> tuple[Any, ...]:
         """Return its endpoint, its model, and those of its options that may change an answer."""
         if isinstance(self.setting, str | Mapping):
             options = self.setting if isinstance(self.setting, Mapping) else {}
         else:
-            options = _options_of(self.driver)
-        kept = (name for name in options if name not in _NO_OPTIONS and not is_secret_name(name))
+            options = _options_of(self.driver) if of_objects else {}
+        ignored = (
+            _NO_OPTIONS if options is not self.setting else ("use", "base_url", "headers", "client")
+        )
+        kept = (name for name in options if name not in ignored and not is_secret_name(name))
         return self.endpoint, self.model, *((name, options[name]) for name in sorted(kept))
 
     def price(self, prices: Mapping[str, Price | str], input_tokens: int = 0) -> Price | None:
@@ -114,7 +119,7 @@ def _options_of(driver: Any) -> Mapping[str, Any]:
             options[name] = Runtime(
                 value, str(getattr(value, "model", "")), False, value
             ).identity()
-        elif isinstance(value, str | int | float | tuple | dict) and value != default:
+        elif (isinstance(value, _DATA) or is_record(value)) and value != default:
             options.update({name: plain(value)} if value or default else {})
     return options
 

@@ -3,7 +3,9 @@
 import dis
 import importlib
 import importlib.util
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -16,6 +18,11 @@ Use = tuple[str, ...]
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF")
 _ADDERS = frozenset({"append", "appendleft", "extend", "add", "put_nowait"})
+_CHANGING_STEP = re.compile(r"(STORE|DELETE)_(ATTR|SUBSCR|SLICE)|IMPORT_NAME")
+_CHANGER = re.compile(
+    r"(append|extend|pop)(left|item)?|add|insert|remove|discard|clear|sort|reverse|rotate|shuffle"
+    r"|\w*update|setdefault|subtract|move_to_end|heap\w+|insort\w*|_*(set|del)(attr|item)_*|exec"
+)
 _MISSING = object()
 
 
@@ -32,31 +39,44 @@ def named_values(
 ) -> Iterator[tuple[str, Any]]:
     """Yield a function's defaults, and each closed-over or global value that it reads.
 
-    A name that it assigns is its working state, and a list that it only appends to is a log.
+    A list that it only appends to is a log, and a number that it only adds to is a counter.
     Neither is yielded.
     """
     yield "its defaults", (function.__defaults__, tuple((function.__kwdefaults__ or {}).items()))
+    attributes = vars(function)  # a decorator keeps what it wraps, or dispatches to, in these
+    yield from ((n, v) for n, v in attributes.items() if with_globals or n == "__wrapped__")
+    if "dispatch" in attributes:
+        yield "its implementations", tuple(attributes.get("registry", {}).items())
     code, cells = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
             cells[name] = cell.cell_contents
-    for opname, (name, *attributes) in _uses(code):
+    for opname, (name, *path) in _uses(code):
         scope = cells if opname == "LOAD_DEREF" else function.__globals__ if with_globals else {}
-        if name in scope and not (attributes and _is_log(scope[name], attributes)):
-            yield name, _followed(scope[name], attributes, is_own)
-    for name in _imports(code) if with_globals else ():
-        for module in _own_module(name, function, is_own):
-            yield name, module
+        if name in scope and not (path and _is_log(scope[name], path)):
+            yield name, _followed(scope[name], path, is_own)
 
 
-@lru_cache(maxsize=1024)
-def written_attributes(kind: type) -> frozenset[str]:
-    """Return the attributes that a class's methods only ever append to."""
-    methods = [m for each in kind.__mro__ for m in vars(each).values() if type(m) is FunctionType]
-    chains = [chain for m in methods for _, chain in _chains(m.__code__) if chain[0] == "self"]
-    added = {chain[1] for chain in chains if len(chain) == 3 and chain[2] in _ADDERS}
-    read = {chain[1] for chain in chains if len(chain) > 1 and chain[-1] not in _ADDERS}
-    return frozenset(added - read)
+def imported_modules(
+    function: FunctionType, is_own: Callable[[Any], bool]
+) -> Iterator[tuple[str, Any]]:
+    """Yield the user's modules that a function imports as it runs. This imports them."""
+    for name in _imports(function.__code__):
+        yield from ((name, module) for module in _own_module(name, function, is_own))
+
+
+def changes_things(code: CodeType) -> bool:
+    """Whether code assigns to a part of anything, or names a method that usually does."""
+    steps = [step for each in _with_nested(code) for step in dis.get_instructions(each)]
+    return any(
+        _CHANGING_STEP.match(step.opname)
+        or (step.opname == "BINARY_OP" and step.argrepr.endswith("="))
+        or (
+            step.opname.startswith(("LOAD_", "IMPORT_FROM"))
+            and _CHANGER.fullmatch(str(step.argval))
+        )
+        for step in steps
+    )
 
 
 def _constant(value: Any) -> Any:
@@ -73,7 +93,7 @@ def _with_nested(code: CodeType) -> list[CodeType]:
 
 
 def _chains(code: CodeType) -> Iterator[tuple[str, Use]]:
-    """Yield each load of a name, with the attributes that directly follow it."""
+    """Yield each load of an outside name, with the attributes that directly follow it."""
     for each in _with_nested(code):
         opname, chain = "", list[str]()
         for step in dis.get_instructions(each):
@@ -82,17 +102,18 @@ def _chains(code: CodeType) -> Iterator[tuple[str, Use]]:
             elif step.opname != "EXTENDED_ARG":
                 if chain:
                     yield opname, tuple(chain)
-                is_load = step.opname in _LOADS or "LOAD_FAST" in step.opname
-                name = step.argval[-1] if is_load and type(step.argval) is tuple else step.argval
-                opname, chain = step.opname, [name] if is_load else []
+                opname, chain = step.opname, [step.argval] if step.opname in _LOADS else []
 
 
 @lru_cache(maxsize=4096)
 def _uses(code: CodeType) -> list[tuple[str, Use]]:
     steps = [step for each in _with_nested(code) for step in dis.get_instructions(each)]
-    assigned = {step.argval for step in steps if step.opname in _STORES}
+    loads = Counter(step.argval for step in steps if step.opname in _LOADS)
+    for load, _, add, store in zip(steps, steps[1:], steps[2:], steps[3:], strict=False):
+        if add.argrepr == "+=" and store.opname in _STORES and store.argval == load.argval:
+            loads[load.argval] -= 1
     chains = dict.fromkeys(_chains(code))
-    return [(op, chain) for op, chain in chains if op in _LOADS and chain[0] not in assigned]
+    return [(op, chain) for op, chain in chains if op in _LOADS and loads[chain[0]]]
 
 
 @lru_cache(maxsize=4096)
@@ -111,7 +132,9 @@ def _imports(code: CodeType) -> list[str]:
 
 def _own_module(name: str, function: FunctionType, is_own: Callable[[Any], bool]) -> list[Any]:
     """Import a module as the function would, if it is the user's."""
-    with suppress(Exception):  # the function will meet the same error, or never gets there
+    with suppress(
+        Exception, SystemExit
+    ):  # the function will meet the same error, or never gets there
         name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
         top = name.partition(".")[0]
         spec = None if top in sys.modules else importlib.util.find_spec(top)
@@ -135,9 +158,9 @@ def _is_log(value: Any, attributes: list[str]) -> bool:
 def _followed(value: Any, attributes: list[str], is_own: Callable[[Any], bool]) -> Any:
     """Return the part of a module or object that is read, so that the rest does not count."""
     for name in attributes:
-        if isinstance(value, ModuleType) and not is_own(value):
+        if issubclass(kind := type(value), ModuleType) and not is_own(value):
             return value.__name__, *attributes
-        is_declared = hasattr(type(value), "reuse_key") or isinstance(value, type | FunctionType)
+        is_declared = hasattr(kind, "reuse_key") or issubclass(kind, type | FunctionType)
         if is_declared or name not in getattr(value, "__dict__", ()):
             break
         value = vars(value)[name]

@@ -1,10 +1,11 @@
 """What one step can reach: its run, its values and the run's listeners."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from crewmaster._compiler.sources import private_copy
-from crewmaster._values import digest
+from crewmaster._values import classes_in, digest
 from crewmaster.execution.runtime import ChunkKind, RuntimeStreamChunk
 from crewmaster.operations.nodes import Binding
 from crewmaster.operations.plans import ExecutionPlan
@@ -47,14 +48,18 @@ class StepContext:
             return True
         return binding.origin == "operation" and self.step.path != self.step.node.path
 
-    def inject(self, kind: Any) -> Any:
+    def inject(self, kind: Any, function: Any) -> Any:
         """Return a value of the store for a user's function: a resource, or a copy of data."""
-        store = self.run.plan.store
-        return store.get(kind) if kind in store.resources else self.copy(store.get(kind), True)
+        value = (store := self.run.plan.store).get(kind)
+        return value if kind in store.resources else self.shared_copy(value, kind, function)
 
-    def copy(self, value: Any, is_shared: bool) -> Any:
-        if is_shared and self.step.path != self.step.node.path:
-            return self.run.shared_values.copy(value, self.step.node.path)
+    def shared_copy(self, value: Any, kind: Any, function: Any) -> Any:
+        """Return a copy of a value that many items may get. Only mere readers share a large one."""
+        shared, step = self.run.shared_values, self.step
+        if step.path != step.node.path and shared.is_large(value):
+            reads = partial(self.run.fingerprints.only_reads, classes_in(kind))
+            if shared.once(function, ("reads", id(value)), reads):
+                return shared.common_copy(value, step.node.path)
         return private_copy(value)
 
     def tool_context(self, path: str) -> ToolContext:

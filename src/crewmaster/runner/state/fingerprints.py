@@ -10,20 +10,33 @@ import sys
 import sysconfig
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from crewmaster._values import digest, model_fields
-from crewmaster.runner.state.bytecode import describe_code, named_values, written_attributes
+from crewmaster.runner.state.bytecode import (
+    changes_things,
+    describe_code,
+    imported_modules,
+    named_values,
+)
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")})
 _STATELESS = re.compile(r"(_thread|threading|asyncio.locks|logging):\w*(ock|Semaphore|Logger)")
 _SCALARS = (type(None), bool, int, float, complex, str, type(...))
+_FIELD_SETTINGS = ["annotation", "default", "default_factory", "description", "exclude"]
+_FIELD_SETTINGS += ["validation_alias", "serialization_alias"]
 _CODE = (types.FunctionType, type, types.ModuleType)
-_WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", functools.cached_property: "func"}
+_WRAPPERS = {
+    functools.singledispatchmethod: "dispatcher",
+    staticmethod: "__func__",
+    classmethod: "__func__",
+    functools.cached_property: "func",
+}
 
 
 class Incomparable(Exception):
@@ -66,6 +79,18 @@ class Fingerprints:
                 self._rules[key] = rule, secrets.token_hex(7)
         return self._rules[key][1]
 
+    def only_reads(self, classes: list[type], function: Any) -> bool:
+        """Whether none of the user's code that a function or these classes reach changes things."""
+        reader = _Reader("constants", str(getattr(function, "__module__", "")).partition(".")[0])
+        reader.fingerprint((function, *classes))
+        return isinstance(function, types.FunctionType) and not any(
+            changes_things(unit.__code__)
+            for unit, *_ in reader.units.values()
+            if isinstance(unit, types.FunctionType)
+            and unit.__name__ != "__init__"
+            and reader.is_own(unit)
+        )
+
     def _reader(self, mode: str, owner: Any) -> "_Reader":
         module = getattr(getattr(owner, "func", owner), "__module__", None)
         key = mode, str(module).partition(".")[0]
@@ -77,7 +102,7 @@ class _Reader:
 
     def __init__(self, mode: str, package: str) -> None:
         self._mode, self._package = mode, package
-        self._units: dict[int, tuple[Any, str, list[Any]]] = {}
+        self.units: dict[int, tuple[Any, str, list[Any]]] = {}
         self._closures: dict[int, str] = {}
         self._open: set[int] = set()
 
@@ -85,20 +110,22 @@ class _Reader:
         try:
             described = self._describe(value, found := list[Any](), self._mode == "constants")
             return digest(described, [self._closure(unit) for unit in _distinct(found)])
-        except RecursionError:
+        except Incomparable:
+            raise
+        except Exception as error:  # from a proxy, or a value that is nested too deeply
             if self._mode == "constants":
                 return ""
-            raise Incomparable("a value that is nested too deeply") from None
+            raise Incomparable(f"a value that raises {type(error).__name__} when read") from None
 
     def _closure(self, first: Any) -> str:
         """Return a digest of some code, with all the code that it leads to."""
         if id(first) not in self._closures:
             units, seen, digests = [first], {id(first)}, []
             for unit in units:
-                if id(unit) not in self._units:
+                if id(unit) not in self.units:
                     described = self._unit(unit, found := list[Any]())
-                    self._units[id(unit)] = unit, digest(described), _distinct(found)
-                _, own, reached = self._units[id(unit)]
+                    self.units[id(unit)] = unit, digest(described), _distinct(found)
+                _, own, reached = self.units[id(unit)]
                 digests.append(own)
                 units += [each for each in reached if id(each) not in seen]
                 seen.update(map(id, reached))
@@ -106,9 +133,11 @@ class _Reader:
         return self._closures[id(first)]
 
     def _unit(self, unit: Any, found: list[Any]) -> Any:
-        is_own = self._is_own(unit)
+        is_own = self.is_own(unit)
         if is_function := isinstance(unit, types.FunctionType):
-            values = named_values(unit, with_globals=is_own, is_own=self._is_own)
+            values = named_values(unit, with_globals=is_own, is_own=self.is_own)
+            if is_own and self._mode != "constants":
+                values = chain(values, imported_modules(unit, self.is_own))
             code = describe_code(unit.__code__) if is_own else None
         else:
             values, code = _members(unit) if is_own else iter(()), None
@@ -119,8 +148,7 @@ class _Reader:
             try:
                 described.append([name, self._describe(value, found, constants_only)])
             except Incomparable as cause:
-                if self._mode == "strict":
-                    raise Incomparable(f"{name}, {cause}") from None
+                raise Incomparable(f"{name}, {cause}") from None
         return code, described
 
     def _describe(self, value: Any, found: list[Any], constants_only: bool) -> Any:
@@ -129,7 +157,7 @@ class _Reader:
             return ascii(value) if kind is not int else hex(value)
         if kind in (bytes, bytearray):
             return [kind.__name__, hashlib.blake2b(value).hexdigest()]
-        if isinstance(value, _CODE):
+        if issubclass(kind, _CODE):
             found.append(value)
             return ["code", getattr(value, "__qualname__", value.__name__)]
         if id(value) in self._open:
@@ -152,10 +180,14 @@ class _Reader:
             return list(value)
         if kind is dict and not constants_only:
             return [part for pair in value.items() for part in pair]
-        if (parts := _callable_parts(value, self._is_own)) is not None:
+        if (parts := _callable_parts(value)) is not None:
             return parts
         if _STATELESS.fullmatch(f"{kind.__module__}:{kind.__name__}"):
             return [kind]
+        if value is sys.stderr or value is sys.stdout:
+            return []
+        if kind is TypeAdapter:
+            return [value._type]
         if constants_only and not _is_constant(value):
             return [kind]
         if kind is contextvars.ContextVar:
@@ -164,21 +196,21 @@ class _Reader:
             return [kind, value.reuse_key()]
         if hasattr(kind, "get_secret_value"):
             raise Incomparable("a secret")
-        if hasattr(kind, "execute") and hasattr(value, "model"):  # a driver
+        if _is_ours(kind) and hasattr(kind, "execute"):  # a driver
             about = (getattr(value, name, None) for name in ("model", "endpoint", "options"))
             return [kind, *about]
-        if isinstance(value, BaseModel):
+        if issubclass(kind, BaseModel):
             state = [getattr(value, name, None) for name in model_fields(kind)]
             hidden = value.__pydantic_private__, value.__pydantic_extra__
             return [kind, *state, *hidden, tuple(sorted(value.model_fields_set))]
         try:
-            return _state_of(value, self._is_own(kind))
+            return _state_of(value)
         except Exception:
             if self._mode == "strict" and not constants_only:
                 raise Incomparable(f"a {kind.__name__}") from None
             return [kind]
 
-    def _is_own(self, unit: Any) -> bool:
+    def is_own(self, unit: Any) -> bool:
         """Whether a function, class or module is the user's, and not a library's."""
         if isinstance(unit, types.FunctionType):
             name, file = unit.__globals__.get("__name__", ""), unit.__code__.co_filename
@@ -197,13 +229,12 @@ class _Reader:
         return package == self._package or not is_installed
 
 
-def _callable_parts(value: Any, is_own: Callable[[Any], bool]) -> list[Any] | None:
+def _callable_parts(value: Any) -> list[Any] | None:
     kind = type(value)
     if kind is types.MethodType:
-        is_ours = is_own(
-            value.__self__ if isinstance(value.__self__, type) else type(value.__self__)
-        )
-        return [value.__func__, value.__self__ if is_ours else type(value.__self__)]
+        owner = value.__self__  # a plugin's handler belongs to its connection, which changes
+        is_plugins = type(owner).__module__.startswith("crewmaster_")
+        return [value.__func__, type(owner) if is_plugins else owner]
     if kind is functools.partial:
         return [value.func, value.args, tuple(value.keywords.items())]
     if kind is property:
@@ -215,17 +246,21 @@ def _callable_parts(value: Any, is_own: Callable[[Any], bool]) -> list[Any] | No
     return None
 
 
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith(("crewmaster.", "crewmaster_"))
+
+
 def _is_constant(value: Any) -> bool:
     """Whether a value is one that programs do not change: a number, a date, a frozen model."""
     kind = type(value)
-    if isinstance(value, BaseModel):
+    if issubclass(kind, BaseModel):
         return bool(kind.model_config.get("frozen")) and not hasattr(kind, "get_secret_value")
     by_value = any(vars(each).get("__hash__") for each in kind.__mro__[:-1])
     return by_value and not hasattr(kind, "get_secret_value")
 
 
-def _state_of(value: Any, is_own: bool) -> list[Any]:
-    """Return what pickling would keep of an object, without the attributes that are only logs."""
+def _state_of(value: Any) -> list[Any]:
+    """Return what pickling would keep of an object."""
     if isinstance(value, types.MappingProxyType):
         return [dict(value)]
     reducer: Any = copyreg.dispatch_table.get(type(value))
@@ -233,9 +268,7 @@ def _state_of(value: Any, is_own: bool) -> list[Any]:
     if isinstance(reduced, str):
         return [type(value), reduced]
     make, arguments, state, items, pairs = [*reduced, None, None, None][:5]
-    if isinstance(state, dict):
-        logs = written_attributes(value.__class__) if is_own else ()
-        state = [(name, each) for name, each in state.items() if name not in logs]
+    state = list(state.items()) if isinstance(state, dict) else state
     state = tuple(state) if isinstance(state, list) else state
     return [make, arguments, state, list(items or ()), list(pairs or ())]
 
@@ -250,11 +283,11 @@ def _members(unit: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(member, types.FunctionType) or not (is_internal or is_slot):
             yield name, member
     if isinstance(unit, type):
-        yield "its bases", unit.__bases__
+        yield "its bases", (*unit.__bases__, type(unit), unit.__doc__)
     if isinstance(unit, type) and issubclass(unit, BaseModel):
         yield "model_config", tuple(unit.model_config.items())
         for name, field in model_fields(unit).items():
-            yield name, (field.annotation, field.default, field.default_factory, *field.metadata)
+            yield name, (*(getattr(field, each) for each in _FIELD_SETTINGS), *field.metadata)
     elif isinstance(unit, type):
         with suppress(Exception):
             yield "its fields", tuple(typing.get_type_hints(unit, include_extras=True).items())

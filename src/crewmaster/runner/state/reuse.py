@@ -96,8 +96,12 @@ class Reuse:
     async def _find(self) -> Result | None:
         record = await self._journal.recall(self.key.slot, self.digest)
         if self.key.in_format_1 and await self._has_format_1():
-            self.key.notes["follows format 1"] = True
-            record = record or await self._journal.recall(self.key.slot, self.key.in_format_1())
+            self.key.notes.update(
+                {"follows format 1": True} if self.key.is_dear_in_format_1 else {}
+            )
+            if record is None:
+                old = await self._journal.recall(self.key.slot, self.key.in_format_1())
+                record = old if old and "format" not in old.data["parts"] else None
         if record and "failure" in record.data and self._context.run.config.retry_failed:
             return None
         if record and (inner := record.data["parts"].get("inner")):
@@ -106,12 +110,15 @@ class Reuse:
         return record.data if record else None
 
     async def _has_format_1(self) -> bool:
-        known, name = self._context.run.root.known, ("format 1", self.key.slot)
+        """Whether to look for a result of format 1, which may be of a driver with other options."""
+        known, name = self._context.run.root.known, ("newest", self.key.slot)
         if name not in known:
             newest = await self._journal.recall(self.key.slot)
-            parts = newest.data["parts"] if newest else {"format": _FORMAT}
-            known.setdefault(name, "format" not in parts or "follows format 1" in parts)
-        return bool(known[name])
+            known.setdefault(name, newest and newest.data["parts"])
+        if not (parts := known[name]) or "format" not in parts:
+            return bool(parts)
+        is_worth_it = "follows format 1" in parts or not self.key.is_dear_in_format_1
+        return is_worth_it and self.key.parts["model"].startswith(parts["model"])
 
     @staticmethod
     def _decision(found: Result | None, effect: Effect) -> list[Any]:

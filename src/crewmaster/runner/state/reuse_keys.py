@@ -20,9 +20,9 @@ from crewmaster._values import digest, plain, runs_code
 from crewmaster.execution import paths
 from crewmaster.execution.runtime import Attachment, Message
 from crewmaster.execution.schemas import output_json_schema
-from crewmaster.operations.nodes import Binding, Call, Role
+from crewmaster.operations.nodes import Binding, Call, PlanNode, Role
 from crewmaster.runner.state.context import StepContext
-from crewmaster.runner.state.fingerprints import Incomparable
+from crewmaster.runner.state.fingerprints import Fingerprints, Incomparable
 from crewmaster.tools.models import ToolContext
 
 A_FUNCTION = "it is a function, and not marked reusable"
@@ -40,7 +40,10 @@ class ReuseKey:
     notes: dict[str, Any] = field(default_factory=dict)
     """Stored beside the parts, and no part of the key."""
     in_format_1: Callable[[], str] | None = None
-    """Works out the key of format 1, where that differs: it read large shared values whole."""
+    """Works out the key of format 1, where that differs: it read large shared values whole, and
+    no driver object's options."""
+    is_dear_in_format_1: bool = False
+    """Whether that would read a large value once for each item of a list."""
 
     @property
     def key(self) -> str:
@@ -57,7 +60,8 @@ class TurnFacts:
     instructions: str
     history: Sequence[Message]
     attachments: Sequence[Attachment]
-    models: Callable[[], Sequence[Any]]
+    models: Callable[[bool], Sequence[Any]]
+    """Called with whether to include the options of driver objects."""
     tools: Sequence[Any]
     searches: int
     handlers: Sequence[Callable[..., Any]]
@@ -81,16 +85,22 @@ def turn_key(context: StepContext, path: str, turn: TurnFacts) -> ReuseKey:
         inputs = []
     key = _key(context, path, None if by_request else turn.side_effects, varying(True))
     key.parts |= _once(context, (turn.role, turn.produces), partial(_settings, turn))
-    if any(_is_large(context, context.value(b)) for b in inputs if context.is_shared(b)) or any(
-        _is_large(context, each) for each in turn.attachments
-    ):
-        key.in_format_1 = lambda: digest(key.parts | varying(False))
+    model = _once(context, (turn.role, "format 1"), lambda: digest(turn.models(False)))
+    shared = [
+        *(context.value(each) for each in inputs if context.is_shared(each)),
+        *turn.attachments,
+    ]
+    is_large = any(_is_large(context, each) for each in shared)
+    key.is_dear_in_format_1 = is_large and context.step.path != context.step.node.path
+    if is_large or model != key.parts["model"]:
+        key.in_format_1 = lambda: digest(key.parts | varying(False) | {"model": model})
     with _Comparing(context, key) as exact:
-        given = [exact.injected(kind) for kind in turn.injected]
-        code = [exact.code(handler) for handler in turn.handlers]
+        given = [exact.injected(kind) for kind in turn.injected if not key.obstacle]
+        code = [exact.code(handler) for handler in turn.handlers if not key.obstacle]
         key.parts["tools"] = digest((turn.tools, turn.searches, [*given, *code]))
         if run.middleware:
-            key.parts["middleware"] = digest([*map(exact.code, run.middleware)])
+            key.parts["middleware"] = digest([*map(exact.code, run.middleware)], run.config.labels)
+        exact.add_watched()
     key.notes["template"] = _once(context, turn.role, partial(_template, context, turn.role))
     if runs_code(turn.produces):
         key.notes["type"] = run.fingerprints.of_rule(turn.produces)
@@ -112,6 +122,7 @@ def function_key(context: StepContext, path: str, call: Call) -> ReuseKey:
         key.parts["code"] = exact.code(call.function)
         produces = context.step.node.operation.produces
         key.parts["schema"] = exact.code(produces)
+        exact.add_watched()
     return key
 
 
@@ -122,15 +133,20 @@ def inner_plans_note(context: StepContext) -> list[Any] | None:
     """
     uris: set[str] = set()
     for plan in context.inner_plans:
-        if plan is None or any(
-            n.function or any(r.scopes for r in n.roles.values()) for n in plan.nodes
-        ):
+        if plan is None or not all(map(_rests_on_its_prompt_alone, plan.walk())):
             return None
         if plan.library.known and plan.sources.blocks is not context.run.plan.library:
             return None
         uris.update(plan.library.known)
     inherited = inherited_digest(context, sorted(uris))
     return [inherited, sorted(uris)] if inherited else None
+
+
+def _rests_on_its_prompt_alone(node: PlanNode) -> bool:
+    own, tools = node.operation, any(role.scopes for role in node.roles.values())
+    return not (
+        own.function or own.checks or own.when or own.watch or own.reusable is False or tools
+    )
 
 
 def inherited_digest(context: StepContext, uris: Sequence[str]) -> str:
@@ -178,24 +194,26 @@ class _Comparing:
     def __init__(self, context: StepContext, key: ReuseKey) -> None:
         self._context, self._key = context, key
         self._watch = context.step.node.operation.watch
-        self._of = partial(context.run.fingerprints.of, trusting=bool(self._watch))
+        # Code is read anew for each operation, as the one before may have changed a global.
+        self._fingerprints = _once(context, ("code", context.step.node), Fingerprints)
+        self._of: Callable[[Any], str] = partial(self._fingerprints.of, trusting=bool(self._watch))
 
     def __enter__(self) -> "_Comparing":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if error is None and self._watch:
-            node = self._context.step.node
-            watched = _once(
-                self._context, node.operation, lambda: self._of(read_watched(self._watch))
-            )
-            self._key.parts["watched values"] = watched
         if isinstance(error, Incomparable):
             self._key.obstacle = self._key.obstacle or f"it uses {error}, which cannot be compared"
         return isinstance(error, Incomparable)
 
+    def add_watched(self) -> None:
+        if self._watch:
+            read = partial(read_watched, self._watch)
+            watched = _once(self._context, self._context.step.node, lambda: self._of(read()))
+            self._key.parts["watched values"] = watched
+
     def code(self, function: Any) -> str:
-        return self._context.run.shared_values.once(function, bool(self._watch), self._of)
+        return self._context.run.shared_values.once(function, self._fingerprints, self._of)
 
     def injected(self, kind: Any) -> str:
         run = self._context.run
@@ -204,8 +222,9 @@ class _Comparing:
         return self.given(run.plan.store.get(kind), True, kind)
 
     def given(self, value: Any, is_shared: bool, kind: Any) -> str:
+        is_live = kind in self._context.run.plan.store.resources  # so it may change during a run
         try:
-            return self.code(value) if is_shared else self._of(value)
+            return self.code(value) if is_shared and not is_live else self._of(value)
         except Incomparable as cause:
             raise Incomparable(f"{type_name(kind)}, which is or holds {cause}") from None
 
@@ -230,7 +249,7 @@ def read_watched(watched: Iterable[Any]) -> list[Any]:
 def _settings(turn: TurnFacts) -> dict[str, str]:
     return {
         "schema": digest(output_json_schema(turn.produces)),
-        "model": digest(turn.models()),
+        "model": digest(turn.models(True)),
         "hints": digest(sorted(plain(turn.role.hints).items())),
     }
 

@@ -34,6 +34,7 @@ class Run:
         ledger: Ledger | None = None,
         tally: Tally | None = None,
         parent: Run | None = None,
+        is_middlewares: bool = False,
     ) -> None:
         self.id, self.plan, self.config = recorder.run_id, plan, plan.sources.config
         self.recorder, self.middleware, self.listeners = recorder, middleware, listeners
@@ -46,7 +47,7 @@ class Run:
         self.warnings: list[str] = parent.warnings if parent else []
         self.known: dict[Any, Any] = {}
         """For steps to keep what they work out once a run."""
-        self._is_stopping = False
+        self._is_stopping, self._stops_with = False, None if is_middlewares else parent
 
     @property
     def root(self) -> Run:
@@ -69,8 +70,8 @@ class Run:
 
     @property
     def is_stopping(self) -> bool:
-        """Whether a failure is ending the run, so that nothing new may start."""
-        return self._is_stopping or (self.parent is not None and self.parent.is_stopping)
+        """Whether a failure is ending the run. Middleware's inner runs go on, so calls can land."""
+        return self._is_stopping or (self._stops_with is not None and self._stops_with.is_stopping)
 
     async def land_calls(self) -> None:
         """Start nothing more, and give the model calls in flight `grace` seconds to be stored."""

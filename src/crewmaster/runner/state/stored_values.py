@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from crewmaster._compiler.freezing import Thawer, Unstorable, freeze, reads_back
+from crewmaster._compiler.freezing import Thawer, Unstorable, freeze, nearest_json, reads_back
 from crewmaster._names import type_name
 from crewmaster._values import FOR_READERS, FOR_RECORDS, dump, load, plain, runs_code
 from crewmaster.errors import RunChangedError
@@ -16,8 +16,8 @@ from crewmaster.tools.validation import pydantic_errors
 def store(value: Any, kind: Any) -> dict[str, Any]:
     """Return a record's fields for a value: its JSON as ``value``, and more if that is not enough.
 
-    ``exact`` holds a value that its type would read back as something else, and ``unstorable``
-    says why one cannot be stored at all.
+    ``exact`` holds a value that its type would read back as something else. ``inexact`` says
+    why only an equal value can be had back, and ``unstorable`` why none can.
     """
     try:
         exact = freeze(value, compact=False)
@@ -25,6 +25,8 @@ def store(value: Any, kind: Any) -> dict[str, Any]:
         with suppress(Exception):  # a type that only its own schema can read, such as a deque
             if reads_back(data := dump(value, kind), kind, value):
                 return {"value": data}
+        for data in nearest_json(value, kind):
+            return {"value": data, "inexact": str(cause)}
         return {"value": plain(value, FOR_RECORDS), "unstorable": str(cause)}
     if not runs_code(kind):
         with suppress(Exception):

@@ -68,7 +68,7 @@ def _key(turn: Turn) -> ReuseKey:
     facts = TurnFacts(
         *(turn.role, turn.produces, turn.identity, turn.instructions),
         *(prompt.history, prompt.attachments),
-        models=lambda: [runtime.identity() for runtime in runtimes],
+        models=lambda whole: [runtime.identity(of_objects=whole) for runtime in runtimes],
         tools=tools.schemas(),
         searches=context.step.node.operation.max_retrieval_rounds,
         handlers=tools.handlers(),
@@ -90,7 +90,9 @@ async def _accepted(turn: Turn, reuse: Reuse, earlier: Result) -> Answer | str:
         value = parse_output(text, turn.produces)
     except InvalidOutput:
         return "its earlier answer is no longer valid"
-    if "exact" in earlier and parts.get("type") == reuse.key.notes.get("type"):
+    is_same_type = "exact" in earlier and parts.get("type") == reuse.key.notes.get("type")
+    # A resume keeps the value that it had. So does a type that makes up an id or a time.
+    if is_same_type and ("value" in earlier or parse_output(text, turn.produces) != value):
         value = _thawed(turn, earlier, value)
     # Format 1 kept the answer after its validators had run: it serves if they leave it alone.
     is_raw = (

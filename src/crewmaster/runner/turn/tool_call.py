@@ -168,7 +168,7 @@ class ToolRun:
             kind = injected_type(parameter.annotation)
             is_context = kind is ToolContext
             values[parameter.name] = (
-                context.tool_context(path) if is_context else context.inject(kind)
+                context.tool_context(path) if is_context else context.inject(kind, tool.handler)
             )
         assert tool.handler is not None
         caller = Caller(context, path)
