@@ -82,7 +82,7 @@ class Address:
 
     @property
     def name(self) -> str:
-        """Of the conversation's document, and of the run whose claim is its lock."""
+        """Name the conversation's document, and the run whose claim is its lock."""
         return PREFIX + digest(self.scope, self.session_id)
 
 
@@ -117,7 +117,7 @@ class OpenTurn(BaseModel):
         return self.expires is not None and self.expires <= time.time()
 
     def pause(self, interrupts: Sequence[Interrupt], ttl: float) -> None:
-        """An interrupt that was open before keeps its expiry and its ticket."""
+        """Store the open interrupts. One that was open before keeps its expiry and ticket."""
         expires = time.time() + ttl
         self.waiting = {
             each.id: self.waiting.get(each.id) or Waiting(interrupt=each, expires=expires)
@@ -148,7 +148,7 @@ class Stored(BaseModel):
             ) from error
 
     def dump(self) -> Any:
-        """The document's value, if `read` would accept it: its parser is the stricter."""
+        """Return the document's value. Raises if `read`, which is stricter, would refuse it."""
         try:
             value = self.model_dump(mode="json")
             self.model_validate_json(json.dumps(value))
@@ -188,7 +188,7 @@ class Stored(BaseModel):
 
 
 def _storable(message: Message) -> Message:
-    """Arguments that nest too deeply, or hold half a character, are kept as JSON text."""
+    """Turn arguments that nest too deeply, or hold a lone surrogate, into JSON text."""
     calls = []
     for call in message.tool_calls:
         try:

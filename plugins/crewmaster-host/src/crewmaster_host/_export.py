@@ -1,4 +1,4 @@
-"""Everything that a journal holds about one scope, as JSON."""
+"""Exports everything that a journal holds about one scope, as JSON."""
 
 from contextlib import suppress
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""What an application calls."""
+"""`AgentHost`, the class that an application calls."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from types import MappingProxyType
@@ -18,8 +18,8 @@ from crewmaster.plugins import as_plugin, in_thread
 from crewmaster_host._conversation import PREFIX, Address, Conversation, check_scope
 from crewmaster_host._errors import HostClosedError
 from crewmaster_host._export import export_scope
+from crewmaster_host._tasks import TurnTasks
 from crewmaster_host._turns import Call, Limits, Turns
-from crewmaster_host._work import Work
 
 __all__ = ["AgentHost"]
 
@@ -63,7 +63,7 @@ class AgentHost:
             pause_ttl=pause_ttl,
             hold=hold,
         )
-        self._work = Work()
+        self._tasks = TurnTasks()
         self._started: Turns | None = None
 
     async def start(self) -> None:
@@ -80,7 +80,7 @@ class AgentHost:
     async def aclose(self, grace: float = 30) -> None:
         """Refuse new calls, give those that were accepted `grace` seconds, and cancel the rest."""
         self._started = None
-        await self._work.finish(grace)
+        await self._tasks.finish(grace)
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -127,7 +127,7 @@ class AgentHost:
         """
         address = Address(scope, session_id)
         call = Call(address, state, output_type, config, prompt, attachments, agent)
-        return await self._work.do(self._turns.take(call, Agent.run))
+        return await self._tasks.run(self._turns.take(call, Agent.run))
 
     def stream(
         self,
@@ -144,7 +144,7 @@ class AgentHost:
         """`run` as the events of `Agent.stream`. Closing the stream cancels the turn."""
         address = Address(scope, session_id)
         call = Call(address, state, output_type, config, prompt, attachments, agent)
-        return self._work.stream(lambda answer: self._turns.take(call, answer))
+        return self._tasks.stream(lambda answer: self._turns.take(call, answer))
 
     async def recover(
         self,
@@ -163,22 +163,22 @@ class AgentHost:
         Pass the turn's `output_type` again, and any `state` that JSON could not hold.
         """
         call = Call(Address(scope, session_id), state, output_type, config)
-        grant = await self._work.do(self._turns.reserve(call, answers))
+        reservation = await self._tasks.run(self._turns.reserve(call, answers))
         return issue_continuation(
-            grant.agent, lambda: self._work.do(self._turns.resume(call, grant))
+            reservation.agent, lambda: self._tasks.run(self._turns.resume(call, reservation))
         )
 
     async def abandon(self, *, scope: str, session_id: str) -> bool:
         """Give up a turn that paused or broke off, and say whether there was one."""
-        return await self._work.do(self._turns.abandon(Address(scope, session_id)))
+        return await self._tasks.run(self._turns.abandon(Address(scope, session_id)))
 
     async def conversation(self, *, scope: str, session_id: str) -> Conversation | None:
-        """The history and the open interrupts. It does not wait for a turn that is at work."""
+        """Return the history and the open interrupts, without waiting for a running turn."""
         stored, _ = await self._turns.read(Address(scope, session_id))
         return stored.view() if stored else None
 
     async def export(self, scope: str) -> dict[str, Any]:
-        """The scope's `conversations`, `runs` with their records, and other `documents`: JSON."""
+        """Return the scope's `conversations`, `runs` and other `documents`, as JSON data."""
         check_scope(scope)
         return await export_scope(self._turns.journal, scope)
 

@@ -1,4 +1,4 @@
-"""One turn of a conversation at a time, in this process and among those that share a journal."""
+"""Allows one turn of a conversation at a time, among all processes that share a journal."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.25
 
 
 class Locks:
-    """A queue within the process. Its head claims an empty run, which keeps other processes out.
+    """Queues a process's turns. The first claims an empty run, which keeps other processes out.
 
     The journal renews that claim, and voids it when its process dies, as it does for any run.
     """

@@ -1,4 +1,4 @@
-"""A host's work in progress: each turn is a task, which closing the host can wait for."""
+"""Runs each turn as a task, which closing the host can wait for."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
@@ -10,16 +10,16 @@ from crewmaster import Agent, AgentEvent, AgentResult, CrewMasterError
 from crewmaster_host._errors import HostClosedError
 from crewmaster_host._turns import Answer
 
-__all__ = ["Work"]
+__all__ = ["TurnTasks"]
 
 T = TypeVar("T")
 
 
-class Work:
+class TurnTasks:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def do(self, work: Coroutine[Any, Any, T]) -> T:
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
         task = self._start(work)
         try:
             await asyncio.wait([task])
@@ -32,31 +32,33 @@ class Work:
     async def stream(
         self, take: Callable[[Answer], Coroutine[Any, Any, AgentResult[Any]]]
     ) -> AsyncGenerator[AgentEvent, None]:
-        """The turn never waits for its reader, who would hold up the whole conversation.
+        """Yield a turn's events. It never waits for its reader, who would block the conversation.
 
         Interrupts and the closing event come once the turn is stored, so they can be acted on.
         """
-        relay, indexes = _Relay(), count()
+        forwarder, indexes = _EventForwarder(), count()
         try:
-            task = self._start(take(relay.answer))
+            task = self._start(take(forwarder.answer))
         except HostClosedError as error:
             yield AgentEvent("error", 0, error=error, text=str(error))
             return
-        task.add_done_callback(lambda _: relay.events.put_nowait(None))
+        task.add_done_callback(lambda _: forwarder.events.put_nowait(None))
         try:
-            while event := await relay.events.get():
+            while event := await forwarder.events.get():
                 next(indexes)
                 yield event
         finally:
             await _stop({task})
         if task.cancelled():
-            yield AgentEvent("cancelled", next(indexes), stage=relay.stage)
+            yield AgentEvent("cancelled", next(indexes), stage=forwarder.stage)
         elif isinstance(failure := task.exception(), CrewMasterError):
             text = str(failure)
-            yield AgentEvent("error", next(indexes), error=failure, text=text, stage=relay.stage)
+            yield AgentEvent(
+                "error", next(indexes), error=failure, text=text, stage=forwarder.stage
+            )
         else:
             task.result()
-            for event in relay.ending:
+            for event in forwarder.ending:
                 yield event
 
     async def finish(self, grace: float) -> None:
@@ -78,7 +80,7 @@ class Work:
             task.exception()  # a caller who has left does not want to hear of it
 
 
-class _Relay:
+class _EventForwarder:
     """Passes an agent's events on as they come, and keeps back those that end its stream."""
 
     def __init__(self) -> None:
@@ -100,7 +102,7 @@ class _Relay:
 
 
 async def _stop(tasks: set[asyncio.Task[Any]]) -> None:
-    """Each is cancelled once, so that nothing interrupts its clean-up."""
+    """Cancel tasks and wait for them. Each is cancelled once, so that its clean-up finishes."""
     if running := {task for task in tasks if not task.done()}:
         for task in running:
             if not task.cancelling():

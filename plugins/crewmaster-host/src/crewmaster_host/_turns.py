@@ -1,4 +1,4 @@
-"""How a turn begins, pauses, goes on and ends. Every change is made under the lock."""
+"""Starts, pauses, resumes and ends turns. Every change is made under the conversation's lock."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ from crewmaster_host._conversation import Address, OpenTurn, Stored, check_whole
 from crewmaster_host._errors import ConversationPausedError, UnstorableError
 from crewmaster_host._locks import Locks
 
-__all__ = ["Answer", "Call", "Grant", "Limits", "Turns"]
+__all__ = ["Answer", "Call", "Limits", "Reservation", "Turns"]
 
 Answer = Callable[..., Awaitable[AgentResult[Any]]]
 """`Agent.run`, or something that takes the same arguments, the agent first."""
@@ -75,7 +75,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Grant:
+class Reservation:
     """Checked answers, and the ticket under which their interrupts are held for them."""
 
     agent: Agent
@@ -106,16 +106,16 @@ class Turns:
             agent = self._agent(call.agent, stored)
             stored = stored or Stored(session_id=address.session_id, agent=agent.name)
             turn = stored.open_turn
-            if turn and turn.waiting and await self._can_go_on(turn):
+            if turn and turn.waiting and await self._can_resume(turn):
                 raise ConversationPausedError(turn.interrupts)
             if turn is None or turn.waiting or turn.asked != asked:
                 run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(8)}"
                 turn = OpenTurn(run_id=run_id, asked=asked, output_type=call.output_name)
             stored.open_turn = turn
             await self._write(address, stored, version)
-            return await self._carry_out(call, agent, stored, answer, {})
+            return await self._run_agent(call, agent, stored, answer, {})
 
-    async def reserve(self, call: Call, answers: Mapping[str, Any]) -> Grant:
+    async def reserve(self, call: Call, answers: Mapping[str, Any]) -> Reservation:
         if not isinstance(answers, Mapping) or not answers:
             raise InvalidAnswerError("Give at least one answer, as {interrupt id: answer}.")
         async with self._locks.hold(call.address):
@@ -125,28 +125,33 @@ class Turns:
                     f"The turn began with the output_type {turn.output_type}, not "
                     f"{call.output_name}. Pass the same one."
                 )
-            grant = Grant(self._agent(None, stored), {}, secrets.token_hex(16))
+            reservation = Reservation(self._agent(None, stored), {}, secrets.token_hex(16))
             for key, answer in answers.items():
                 waiting = turn.waiting[key]
                 if waiting.held_until > time.time():
                     raise ContinuationError(f"{key} has been recovered already.")
                 decision = waiting.interrupt.decision(answer)
-                grant.answers[key] = decision.get("value", decision)
-                waiting.ticket, waiting.held_until = grant.ticket, time.time() + self._limits.hold
+                reservation.answers[key] = decision.get("value", decision)
+                waiting.ticket, waiting.held_until = (
+                    reservation.ticket,
+                    time.time() + self._limits.hold,
+                )
             await self._write(call.address, stored, version)
-            return grant
+            return reservation
 
-    async def resume(self, call: Call, grant: Grant) -> AgentResult[Any]:
+    async def resume(self, call: Call, reservation: Reservation) -> AgentResult[Any]:
         async with self._locks.hold(call.address):
-            stored, turn, version = await self._paused(call.address, grant.answers)
-            for key in grant.answers:
+            stored, turn, version = await self._paused(call.address, reservation.answers)
+            for key in reservation.answers:
                 waiting = turn.waiting[key]
-                if waiting.ticket != grant.ticket:
+                if waiting.ticket != reservation.ticket:
                     raise ContinuationError(f"{key} has been recovered again since.")
                 # From here the lock keeps others out. If this fails or dies, they may try at once.
                 waiting.ticket, waiting.held_until = "", 0.0
             await self._write(call.address, stored, version)
-            return await self._carry_out(call, grant.agent, stored, Agent.run, grant.answers)
+            return await self._run_agent(
+                call, reservation.agent, stored, Agent.run, reservation.answers
+            )
 
     async def abandon(self, address: Address) -> bool:
         async with self._locks.hold(address):
@@ -166,7 +171,7 @@ class Turns:
         document = await self.journal.read(address.scope, address.name)
         return (Stored.read(document), document.version) if document else (None, 0)
 
-    async def _carry_out(
+    async def _run_agent(
         self, call: Call, agent: Agent, stored: Stored, answer: Answer, answers: dict[str, Any]
     ) -> AgentResult[Any]:
         address, turn, history = call.address, stored.open_turn, stored.messages
@@ -204,7 +209,7 @@ class Turns:
             raise
 
     async def _still_open(self, address: Address, turn: OpenTurn) -> tuple[Stored, int]:
-        """The document and its version, if this is still its turn."""
+        """Return the document and its version, if this is still its turn."""
         stored, version = await self.read(address)
         if stored and stored.open_turn and stored.open_turn.run_id == turn.run_id:
             return stored, version
@@ -227,11 +232,11 @@ class Turns:
                 raise ContinuationError(f"The conversation has no open interrupt {key!r}.")
         assert stored is not None
         assert turn is not None
-        if not await self._can_go_on(turn):
+        if not await self._can_resume(turn):
             raise ContinuationError("The paused turn has expired. Send its message again.")
         return stored, turn, version
 
-    async def _can_go_on(self, turn: OpenTurn) -> bool:
+    async def _can_resume(self, turn: OpenTurn) -> bool:
         return not turn.has_expired and await self.journal.get_run(turn.run_id) is not None
 
     def _agent(self, name: str | None, stored: Stored | None) -> Agent:

@@ -40,7 +40,7 @@ def span_name(record: Record) -> str:
 
 
 def describe(record: Record) -> Attributes:
-    """All that a record says, whether it starts something or ends it."""
+    """Return the attributes of a record, whether it starts something or ends it."""
     data = record.data
     found: Attributes = {"crewmaster.path": record.path or None}
     if record.kind in _OPERATIONS:
@@ -65,7 +65,7 @@ def describe(record: Record) -> Attributes:
 
 
 def failure_of(record: Record) -> Mapping[str, Any]:
-    """The `code` and the `error` of what went wrong, or nothing. A pause is no failure."""
+    """Return the `code` and `error` of what went wrong, or nothing. A pause is no failure."""
     data = record.data
     if record.status == "failed":
         return {"code": "execution", **next(iter(data.get("errors", ())), data)}
@@ -75,7 +75,7 @@ def failure_of(record: Record) -> Mapping[str, Any]:
 
 
 def encodable(text: str) -> str:
-    """One lone surrogate would cost the whole batch of spans that it is exported with."""
+    """Replace lone surrogates: one would make a whole batch of spans fail to export."""
     return text.encode(errors="replace").decode()
 
 
@@ -109,9 +109,9 @@ def _response(reply: Mapping[str, Any]) -> Attributes:
 
 
 def _outcome(record: Record) -> Attributes:
-    """Totals stay out of `gen_ai.usage`, which backends add up over a whole trace."""
+    """Describe how work ended. Totals stay out of `gen_ai.usage`, which backends add up."""
     data = record.data
-    usage, teamwork = data.get("usage", {}), data.get("collaboration", {})
+    usage, collaboration = data.get("usage", {}), data.get("collaboration", {})
     return {
         "crewmaster.status": record.status,
         "crewmaster.reused": data.get("reused"),
@@ -119,6 +119,7 @@ def _outcome(record: Record) -> Attributes:
         "error.type": failure_of(record).get("code"),
         **{f"crewmaster.usage.{field}": amount for field, amount in usage.items()},
         **{
-            f"crewmaster.protocol.{k}": teamwork.get(k) for k in ("stop_reason", "agreed", "rounds")
+            f"crewmaster.protocol.{k}": collaboration.get(k)
+            for k in ("stop_reason", "agreed", "rounds")
         },
     }

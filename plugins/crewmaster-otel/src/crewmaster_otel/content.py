@@ -14,7 +14,7 @@ _FINISH_REASONS = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
 
 def is_wanted(setting: bool | str | None) -> bool:
-    """A setting that came from ``${NAME}`` is text, and "false" must not mean yes."""
+    """Say whether to send content. A setting from ``${NAME}`` is text, and "false" means no."""
     if setting is None:
         return os.environ.get(SWITCH, "").strip().lower() in ("true", "span_only", "span_and_event")
     if (word := str(setting).lower()) not in ("true", "false"):
@@ -52,7 +52,7 @@ def _prompt(data: Mapping[str, Any]) -> Attributes:
 
 
 def _reply(reply: Mapping[str, Any]) -> list[Attributes]:
-    """`provider_data`, which holds reasoning and signatures, is never sent."""
+    """Describe a reply. `provider_data`, which holds reasoning and signatures, is never sent."""
     said = reply["text"] or reply["output"]
     parts = [] if said is None else [_text(said)]
     for call in reply["tool_calls"]:

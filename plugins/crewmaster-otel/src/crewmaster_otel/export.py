@@ -1,4 +1,4 @@
-"""Providers of the observer's own, for a process that has set up none."""
+"""Builds OTLP providers for a process that has set up none."""
 
 import os
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ def _url(endpoint: str | None, signal: str) -> str | None:
 
 
 def _sends_metrics(endpoint: str | None) -> bool:
-    """An address for traces alone must not send metrics to the SDK's default one."""
+    """Say whether metrics have an address. Without one, the SDK would use its default."""
     names = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
     has_address = bool(endpoint) or any(map(os.environ.get, names))
     return has_address and os.environ.get("OTEL_METRICS_EXPORTER") != "none"

@@ -14,7 +14,7 @@ MAX_OPEN_RUNS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class _Open:
+class _OpenSpan:
     span: Span
     content: Attributes
 
@@ -22,7 +22,7 @@ class _Open:
 class Spans:
     def __init__(self, tracer: Tracer, capture_content: bool) -> None:
         self._tracer, self._capture = tracer, capture_content
-        self._runs: dict[str, dict[str, _Open]] = {}
+        self._runs: dict[str, dict[str, _OpenSpan]] = {}
 
     def start(self, run_id: str, record: Record) -> None:
         if record.kind == "run":
@@ -33,7 +33,7 @@ class Spans:
         self._runs.setdefault(run_id, {})[record.path] = opened
 
     def end(self, run_id: str, record: Record, attributes: Attributes) -> None:
-        """What was skipped, or failed before it began, has no start."""
+        """End a record's span. What was skipped, or failed before it began, has no start."""
         run = self._runs.get(run_id, {})
         span = (run.pop(record.path, None) or self._open(run_id, record)).span
         span.update_name(span_name(record))  # a fallback model may have answered
@@ -56,7 +56,7 @@ class Spans:
         for run_id in list(self._runs):
             self._abandon(run_id)
 
-    def _open(self, run_id: str, record: Record) -> _Open:
+    def _open(self, run_id: str, record: Record) -> _OpenSpan:
         parent = self._parent(run_id, record)
         content = content_of(record) if self._capture else {}
         if (
@@ -72,10 +72,10 @@ class Spans:
             attributes={"crewmaster.run.id": encodable(run_id), **describe(record), **content},
             start_time=_nanoseconds(record.started),
         )
-        return _Open(span, content)
+        return _OpenSpan(span, content)
 
-    def _parent(self, run_id: str, record: Record) -> _Open | None:
-        """Without one, the parent is the application's span that started the run."""
+    def _parent(self, run_id: str, record: Record) -> _OpenSpan | None:
+        """Return the parent's span, or None for the application's span that started the run."""
         run = self._runs.get(run_id, {})
         return run.get(record.parent) or run.get("")
 

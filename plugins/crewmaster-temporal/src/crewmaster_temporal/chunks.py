@@ -24,7 +24,7 @@ class _Pages:
         self._journal, self._scope, self._number = journal, f"run:{run_id}", 0
 
     async def skip_to_end(self) -> None:
-        """Steps that double and then halve find it in a few reads."""
+        """Move past the last page, by binary search."""
         step = 1
         while await self._read(self._number + step - 1):
             self._number += step
@@ -38,7 +38,7 @@ class _Pages:
 
 
 class ChunkWriter(_Pages):
-    """One worker's tasks of a run share it, and so share its writes."""
+    """Writes a run's chunks in batches. One worker's tasks of a run share it."""
 
     def __init__(self, journal: Journal, run_id: str) -> None:
         super().__init__(journal, run_id)

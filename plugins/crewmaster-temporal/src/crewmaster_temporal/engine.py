@@ -11,7 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from crewmaster import CrewMasterError, ExecutionConfig, RunResult
 from crewmaster.errors import EngineError
 from crewmaster.runner.remote import Job
-from crewmaster_temporal.attendance import Attendance
+from crewmaster_temporal.run_client import RunClient
 from crewmaster_temporal.settings import (
     Settings,
     connect,
@@ -30,7 +30,7 @@ class TemporalEngine(Settings):
     async def run(self, job: Job) -> RunResult[Any]:
         try:
             client = await self._client_for(job)
-            ending = await Attendance(client, self, job).attend()
+            ending = await RunClient(client, self, job).run()
         except EngineError as error:
             error.run_id = job.run_id
             raise
@@ -61,7 +61,7 @@ class TemporalEngine(Settings):
             raise
 
     async def _client(self, folder: Path) -> Client:
-        """A connection serves every event loop of its process, and needs no closing."""
+        """Return the process's connection. It serves every event loop, and needs no closing."""
         if os.getpid() not in self._clients:
             self._clients[os.getpid()] = await connect(self, folder)
         return self._clients[os.getpid()]

@@ -27,12 +27,12 @@ _JSON, _STORED = b"json/plain", b"json/crewmaster-journal"
 
 
 def converter_for(journal: Journal, id_prefix: str) -> DataConverter:
-    """`id_prefix` is what a workflow's id has in front of its run's id."""
-    return DataConverter(_OrderedJson, _ClaimCheck(journal, id_prefix))
+    """Build the converter. `id_prefix` is what a workflow's id has in front of its run's id."""
+    return DataConverter(_OrderedJson, _JournalCodec(journal, id_prefix))
 
 
 class _OrderedJson(PayloadConverter):
-    """The SDK's own converter sorts keys, which would change results, and prompts made of them."""
+    """Writes JSON with its keys in order. The SDK's converter sorts them, which changes prompts."""
 
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
         return [_payload(_JSON, json.dumps(value, separators=(",", ":"))) for value in values]
@@ -44,8 +44,8 @@ class _OrderedJson(PayloadConverter):
 
 
 @dataclass(frozen=True)
-class _ClaimCheck(PayloadCodec, WithSerializationContext):
-    """A document is named by its content, so a value that many tasks take is stored once."""
+class _JournalCodec(PayloadCodec, WithSerializationContext):
+    """Keeps large payloads in the journal, named by content, so that each is stored once."""
 
     journal: Journal
     id_prefix: str

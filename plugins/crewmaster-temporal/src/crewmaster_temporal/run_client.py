@@ -1,4 +1,4 @@
-"""One caller at one run: start it or attach to it, follow it, and leave it."""
+"""Starts a run's workflow or attaches to it, waits for its end, and cancels it."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from crewmaster.errors import EngineError, JournalError
 from crewmaster.runner.remote import Job
 from crewmaster_temporal.chunks import ChunkReader
 from crewmaster_temporal.settings import Settings, may_pass, unreachable, workflow_id
-from crewmaster_temporal.watch import Watch
+from crewmaster_temporal.stall_detector import StallDetector
 from crewmaster_temporal.workflow import (
     ALL_CHUNKS,
     LISTEN,
@@ -23,24 +23,26 @@ from crewmaster_temporal.workflow import (
     PLAIN_CHUNKS,
     WORKFLOW,
     Json,
-    Order,
+    WorkflowInput,
     explain,
 )
 
 logger = logging.getLogger("crewmaster")
 
 _UNTOUCHED_EVENTS = 2  # the workflow's start, and its first task in the queue
-_BRIEFLY = timedelta(seconds=5)
+_RPC_TIMEOUT = timedelta(seconds=5)
 
 
-class Attendance:
+class RunClient:
+    """Follows one run for one caller."""
+
     def __init__(self, client: Client, settings: Settings, job: Job) -> None:
         self._client, self._settings, self._job = client, settings, job
         self._handle = client.get_workflow_handle(workflow_id(settings, job.run_id))
         self._chunks = ChunkReader(job.journal, job.run_id)
 
-    async def attend(self) -> Json:
-        """The run's ending. Only a cancellation of the caller can cancel the run."""
+    async def run(self) -> Json:
+        """Return the run's ending. Only a cancellation of the caller can cancel the run."""
         while True:
             starting = asyncio.create_task(self._start())
             try:
@@ -57,10 +59,10 @@ class Attendance:
             # The pass that this call attached to was ending, and did not hear of the call.
 
     async def _start(self) -> bool:
-        """Whether the workflow is new."""
+        """Start the workflow, or attach to it. Return whether it is new."""
         job, settings = self._job, self._settings
         listening = ALL_CHUNKS if job.wants_detail else PLAIN_CHUNKS
-        order = Order(
+        run_input = WorkflowInput(
             run_id=job.run_id,
             failover=settings.failover,
             max_attempts=settings.max_attempts,
@@ -73,14 +75,16 @@ class Attendance:
         try:
             await self._client.start_workflow(
                 WORKFLOW,
-                order,
+                run_input,
                 id=self._handle.id,
                 task_queue=settings.task_queue,
                 task_timeout=timedelta(seconds=min(max(settings.failover, 10), 120)),
             )
         except WorkflowAlreadyStartedError:
             if job.is_streamed:
-                with contextlib.suppress(RPCError):  # it ended just now, or `Watch` will tell
+                with contextlib.suppress(
+                    RPCError
+                ):  # it ended just now, or `StallDetector` will tell
                     await self._handle.signal(LISTEN, listening)
             return False
         except RPCError as error:
@@ -103,16 +107,16 @@ class Attendance:
             await asyncio.gather(waiting, return_exceptions=True)
 
     async def _ending(self) -> Json:
-        watch = Watch(self._client, self._settings, self._handle.id)
+        detector = StallDetector(self._client, self._settings, self._handle.id)
         try:
-            return await _first(self._result(), watch.until_stuck())
+            return await _first(self._result(), detector.raise_when_stalled())
         except WorkflowFailureError as error:
             failure = EngineError(_explain_end(self._job.run_id, error))
             if not isinstance(error.cause, CancelledError):
                 await self._job.stop(failure, began=True)
             raise failure from error
         except EngineError as error:
-            if await self._withdraw(error):
+            if await self._terminate_if_unclaimed(error):
                 raise
             raise EngineError(
                 f"{error.message} Run {self._job.run_id} stays in Temporal, and goes on when it "
@@ -126,34 +130,34 @@ class Attendance:
             except RPCError as error:
                 if not may_pass(error):
                     raise unreachable(self._settings, error) from error
-                await asyncio.sleep(1)  # `Watch` decides when it has been too long
+                await asyncio.sleep(1)  # `StallDetector` decides when it has been too long
 
     async def _leave(self, starting: asyncio.Task[bool]) -> None:
-        """Unless the run is to go on, return only when its tasks have stopped."""
+        """Cancel the run and wait for its tasks to stop, unless `on_leave` is ``detach``."""
         try:
             await starting
-            if self._settings.on_leave == "detach" or await self._withdraw(
+            if self._settings.on_leave == "detach" or await self._terminate_if_unclaimed(
                 asyncio.CancelledError()
             ):
                 return
             await self._handle.cancel()
-            watch = Watch(self._client, self._settings, self._handle.id)
+            detector = StallDetector(self._client, self._settings, self._handle.id)
             with contextlib.suppress(WorkflowFailureError):
-                await _first(self._result(), watch.until_stuck())
+                await _first(self._result(), detector.raise_when_stalled())
         except (RPCError, EngineError, JournalError) as error:
             if getattr(error, "status", None) != RPCStatusCode.NOT_FOUND:
                 logger.warning("Run %s may not have stopped. %s", self._job.run_id, error)
 
-    async def _withdraw(self, cause: BaseException) -> bool:
+    async def _terminate_if_unclaimed(self, cause: BaseException) -> bool:
         """End a run that no worker has seen, so that it does not begin later with nobody there."""
         if self._settings.on_leave == "detach":
             return False
         try:
-            state = await self._handle.describe(rpc_timeout=_BRIEFLY)
+            state = await self._handle.describe(rpc_timeout=_RPC_TIMEOUT)
             info = state.raw_info
             if state.history_length > _UNTOUCHED_EVENTS or info.first_run_id != state.run_id:
                 return False
-            await self._handle.terminate(reason="No worker took it.", rpc_timeout=_BRIEFLY)
+            await self._handle.terminate(reason="No worker took it.", rpc_timeout=_RPC_TIMEOUT)
         except RPCError:
             return False
         await self._job.stop(cause, began=False)

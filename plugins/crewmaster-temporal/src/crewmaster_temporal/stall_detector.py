@@ -1,4 +1,4 @@
-"""Temporal waits for a worker for ever, and in silence. This tells a caller why nothing moves."""
+"""Tells a caller why a run has stalled. Temporal itself would wait for a worker without end."""
 
 import asyncio
 import logging
@@ -24,28 +24,30 @@ logger = logging.getLogger("crewmaster")
 _POLL_AGE = 120  # a live worker renews its poll about once a minute; a dead one stays listed
 
 
-class Watch:
+class StallDetector:
+    """Polls a workflow for a missing worker, a failing one, or an unreachable server."""
+
     def __init__(self, client: Client, settings: Settings, workflow_id: str) -> None:
         self._client, self._settings, self._id = client, settings, workflow_id
         self._timeout = timedelta(seconds=min(max(settings.patience, 2), 10))
         self._seen_events = 0
 
-    async def until_stuck(self) -> NoReturn:
-        """Warn of a trouble that is seen twice, and raise it once it has outlasted the patience."""
+    async def raise_when_stalled(self) -> NoReturn:
+        """Warn of a problem that is seen twice, and raise it once it has lasted for `patience`."""
         patience, since, warned = self._settings.patience, None, False
         while True:
             await asyncio.sleep(min(patience / 4, 2))
-            if (trouble := await self._trouble()) is None:
+            if (problem := await self._problem()) is None:
                 since, warned = None, False
             elif since is None:
                 since = time.monotonic()
             elif time.monotonic() - since >= patience:
-                raise EngineError(trouble)
+                raise EngineError(problem)
             elif not warned:
-                logger.warning("%s Waiting up to %g s.", trouble, patience)
+                logger.warning("%s Waiting up to %g s.", problem, patience)
                 warned = True
 
-    async def _trouble(self) -> str | None:
+    async def _problem(self) -> str | None:
         try:
             handle = self._client.get_workflow_handle(self._id)
             state = (await handle.describe(rpc_timeout=self._timeout)).raw_description

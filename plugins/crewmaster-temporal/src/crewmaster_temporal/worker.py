@@ -9,11 +9,11 @@ from temporalio.worker import Interceptor, Worker, WorkflowInterceptorClassInput
 
 from crewmaster import ConfigurationError, ExecutionConfig, Operation
 from crewmaster.plugins import as_plugin, did_you_mean, in_thread
-from crewmaster.runner.remote import Outpost
+from crewmaster.runner.remote import EngineWorker
 from crewmaster_temporal.activities import Activities
 from crewmaster_temporal.engine import TemporalEngine, folder_of
 from crewmaster_temporal.settings import connect, refuse_private, through_journal, unreachable
-from crewmaster_temporal.workflow import COURSE, RunWorkflow, queue_name
+from crewmaster_temporal.workflow import SCHEDULER, RunWorkflow, queue_name
 
 SLOTS, GRACE = 64, 30.0
 
@@ -26,7 +26,7 @@ async def create_worker(
     slots: int = SLOTS,
     grace: float = GRACE,
 ) -> Worker:
-    """A connected Temporal worker for one pipeline. Await its ``run()``, or use ``async with``.
+    """Connect a Temporal worker for one pipeline. Await its ``run()``, or use ``async with``.
 
     With `queue`, it does only the operations that name that queue. It does `slots` operations at
     once, and when it is shut down they have `grace` seconds before they go to another worker.
@@ -37,10 +37,10 @@ async def create_worker(
             "A worker needs the engine's settings. Add to the configuration: "
             "engine: {use: temporal, address: HOST:PORT, task_queue: NAME}"
         )
-    outpost = Outpost(operation, config)
-    if queue is not None and queue not in outpost.queues:
+    worker = EngineWorker(operation, config)
+    if queue is not None and queue not in worker.queues:
         raise ConfigurationError(
-            f"No operation names the queue '{queue}'.{did_you_mean(queue, outpost.queues)}"
+            f"No operation names the queue '{queue}'.{did_you_mean(queue, worker.queues)}"
         )
     journal = await in_thread(as_plugin, "journals", config.journal)
     refuse_private(journal)
@@ -52,14 +52,14 @@ async def create_worker(
     except RPCError as error:
         raise unreachable(engine, error) from error
     await journal.runs(limit=1)  # a worker that cannot reach the journal must take no task
-    activities = Activities(outpost, journal, engine.heartbeat)
+    activities = Activities(worker, journal, engine.heartbeat)
     return Worker(
         through_journal(client, engine, journal),
         task_queue=queue_name(engine.task_queue, queue),
         # On every queue: its polls for workflows show that a worker with no free slot is alive.
         workflows=[RunWorkflow],
         activities=[activities.brief, activities.perform, activities.conclude],
-        interceptors=[_LendCourse(outpost)],
+        interceptors=[_InjectScheduler(worker)],
         max_concurrent_activities=slots,
         max_heartbeat_throttle_interval=timedelta(seconds=engine.heartbeat),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(engine.failover / 2, 10)),
@@ -70,11 +70,11 @@ async def create_worker(
     )
 
 
-class _LendCourse(Interceptor):
-    """The SDK makes the workflow's instances; this is its way to hand them a worker's object."""
+class _InjectScheduler(Interceptor):
+    """Gives workflows the worker's scheduler factory, since the SDK constructs them itself."""
 
-    def __init__(self, outpost: Outpost) -> None:
-        self._outpost = outpost
+    def __init__(self, worker: EngineWorker) -> None:
+        self._worker = worker
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
-        input.unsafe_extern_functions[COURSE] = self._outpost.course
+        input.unsafe_extern_functions[SCHEDULER] = self._worker.course
