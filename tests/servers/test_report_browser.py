@@ -7,7 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import BaseModel
 
-from crewmaster import AgentConfig, ExecutionConfig, Operation, Price, ToolCall, run, tool
+from crewmaster import (
+    AgentConfig,
+    Citation,
+    ExecutionConfig,
+    Operation,
+    Price,
+    RuntimeResponse,
+    TokenUsage,
+    ToolCall,
+    run,
+    tool,
+)
 from crewmaster.plugins import load_tool_registry
 from crewmaster.testing import ScriptedDriver
 from crewmaster_cli import main
@@ -95,6 +106,26 @@ def test_an_operation_is_chosen_by_click_or_key_and_survives_a_reload(page, show
     page.locator('#timeline [data-path="job/second"]').press("Enter")
     page.reload()
     assert page.text_content("#output") == "two"
+
+
+def test_what_was_sent_reasoning_citations_and_a_partial_cost_are_drawn(page, show):
+    source = Citation(title=MARKUP, url="javascript:void(0)", quote="Tea is a leaf.")
+    reply = RuntimeResponse(
+        text="Sent to [EMAIL_1].",
+        reasoning=MARKUP,
+        citations=[source],
+        token_usage=TokenUsage(9, 1),
+    )
+    unpriced = ask("other", runtime_hints={"model": "unlisted"})
+    job = Operation("job", None, sub_operations=[ask("mail", task="To ana@example.com"), unpriced])
+    show(go(job, {str: reply}, middleware=["redact"], prices={"scripted": Price(1e5, 1e5)}))
+    assert "at least 1" in page.text_content("header")
+    node(page, "job/mail").click()
+    page.get_by_text("changed by middleware").click()
+    assert page.inner_text("#details .sent pre") == "To [EMAIL_1]"
+    assert page.text_content("#details .reasoning pre") == MARKUP
+    assert page.text_content("#details .citation pre").startswith(f"{MARKUP}\njavascript:")
+    assert "at least" not in page.text_content("#details")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

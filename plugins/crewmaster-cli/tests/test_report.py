@@ -12,12 +12,16 @@ from pydantic import BaseModel
 
 from crewmaster import (
     AgentConfig,
+    Citation,
     CollaborationResult,
     DriverError,
     ExecutionConfig,
+    Message,
     Operation,
     Price,
     PromptBlock,
+    RuntimeResponse,
+    TokenUsage,
     ToolCall,
     execute,
     run,
@@ -115,6 +119,55 @@ def test_a_turn_has_its_prompt_tools_retries_and_cost():
     assert whole["usage"] == operations["outline"]["usage"]
     assert whole["usage"]["cost"] == pytest.approx(result.usage.cost)
     assert json.loads(whole["given"]["Topic"]) == {"name": "tea"}
+
+
+class Shouting:
+    async def model_call(self, call, call_next):
+        if call.operation.endswith("cached"):
+            return RuntimeResponse(text="From the cache.")
+        first, *rest = call.request.messages
+        loud = call.request.with_messages([Message("user", first.content.upper()), *rest])
+        reply = await call_next(call.replace(request=loud))
+        if reply.text == "rude":
+            raise ValueError("Refused.")
+        return reply
+
+    async def tool_call(self, call, call_next):
+        return await call_next(call.replace(arguments={"word": "TEA"}))
+
+
+def test_it_shows_what_middleware_sent_and_a_replys_reasoning_and_citations():
+    def look_up(word: str) -> str:
+        return word
+
+    reply = RuntimeResponse(text="Yes.", reasoning="Hm.", citations=[Citation(title="Teas")])
+    script = [ToolCall("", "look_up", {"word": "tea"}), reply]
+    operation, tools = ask("answer", tool_scope="desk"), Tools(tool(look_up))
+    result = go(operation, script, tools=tools, middleware=[Shouting()])
+    (turn,) = report(result.run_id)[1]["answer"]["events"]
+    _, used, last = turn["events"]
+    (sent,) = last["sent"]
+    said = [each["content"] for each in sent["messages"]]
+    assert (said, sent["tools"]) == (["DO ANSWER.", 'look_up({"word":"tea"})', "TEA"], ["look_up"])
+    assert json.loads(used["sent_arguments"]) == {"word": "TEA"}
+    assert (last["reasoning"], last["citations"][0]["title"]) == ("Hm.", "Teas")
+
+    before = go(operation, script, tools=tools)
+    (change,) = report(result.run_id, "--compare", before.run_id)[2]["changes"]
+    assert "Changed request of writer" in [each["what"] for each in change["differences"]]
+
+
+def test_totals_count_a_refused_reply_and_not_one_that_middleware_gave():
+    rude = RuntimeResponse(text="rude", token_usage=TokenUsage(30, 4))
+    both = Operation("both", None, sub_operations=[ask("cached"), ask("refused")])
+    result = go(both, [rude], middleware=[Shouting()], keep_going=True)
+    whole, operations, _ = report(result.run_id)
+    (cached,), (refused,) = (
+        operations[f"both/{name}"]["events"][0]["events"] for name in ("cached", "refused")
+    )
+    assert (cached["by_middleware"], cached["usage"]) == (True, {})
+    paid = {"input_tokens": 30, "output_tokens": 4, "calls": 1}
+    assert whole["usage"] == operations["both"]["usage"] == refused["usage"] == paid
 
 
 def test_a_failed_run_shows_who_failed_who_waited_and_every_try():

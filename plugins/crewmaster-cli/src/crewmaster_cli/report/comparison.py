@@ -1,4 +1,4 @@
-"""What changed between two runs."""
+"""Finds what changed between two runs."""
 
 import re
 from collections.abc import Mapping
@@ -13,18 +13,22 @@ Piece = tuple[str, str]
 _MOST_TO_MATCH = 3000
 """Matching takes quadratic time, so a longer stretch is shown as replaced whole."""
 _LINES, _WORDS = r"[^\n]*\n|[^\n]+", r"\w+|\W"
-_CALLS = (("Model", "model", ("name", "hints")), ("Tools", "tool", ("name", "arguments", "output")))
+_CALLS = (
+    ("Model", "model", ("name", "hints")),
+    ("Tools", "tool", ("name", "arguments", "sent_arguments", "output")),
+)
 
 
 def compare(run: View, other: View) -> View:
-    """`other` is the run before."""
+    """Return what has changed in `run` since `other`."""
     now, before = _by_place(run), _by_place(other)
-    new_spared, old_spared, changes = _spared(run), _spared(other), []
+    new_reused, old_reused, changes = _reused(run), _reused(other), []
     for place in {**now, **before}:
         new, old = now.get(place), before.get(place)
         found = _differences(_facts(old), _facts(new)) if new and old else []
-        is_alone = not (new and old)
-        if found or (is_alone and not place.startswith(old_spared if new else new_spared)):
+        # An inner plan is absent from a run that reused the step or turn that starts it.
+        is_inside_reused = (old_reused if new else new_reused) & {*paths.steps_around(place)}
+        if found or not ((new and old) or is_inside_reused):
             changes.append(
                 {
                     "path": (new or before[place])["path"],
@@ -42,7 +46,7 @@ def compare(run: View, other: View) -> View:
 
 
 def _by_place(run: View) -> dict[str, View]:
-    """An inner plan's path ends in a digest of its inputs, so it goes by its turn instead."""
+    """Key operations so that two runs match. Inner plans go by their order, not their inputs."""
     places: dict[str, View] = {}
     repeats: dict[str, int] = {}
     for operation in run["operations"]:
@@ -52,30 +56,32 @@ def _by_place(run: View) -> dict[str, View]:
     return places
 
 
-def _spared(run: View) -> tuple[str, ...]:
-    """Prefixes of the inner plans that did not run, since what would start them was reused."""
-    reused = [
-        each["path"]
+def _reused(run: View) -> set[str]:
+    """Return the paths of the operations and turns that were reused."""
+    return {
+        paths.without_digests(each["path"])
         for operation in run["operations"]
         for each in (operation, *operation["events"])
         if each.get("reused") or each.get("status") == "reused"
-    ]
-    return tuple(f"{paths.without_digests(path)}{mark}" for path in reused for mark in "@#")
+    }
 
 
 def _facts(operation: View) -> dict[str, str | None]:
-    """None is unknown: a reused turn made no calls."""
+    """Return the texts to compare. None is unknown: a reused turn made no calls."""
     status = "done" if operation["status"] == "reused" else operation["status"]
     workers = [operation["protocol"], operation["function"], *operation["agents"]]
     facts: dict[str, str | None] = {"Status": status, "Type": operation["produces"]}
     facts["Run by"] = ", ".join(filter(None, workers))
     for turn in (each for each in operation["events"] if each["kind"] == "turn"):
-        who = turn["path"].removeprefix(f"{operation['path']}@")
+        who = turn["label"]
         for part in turn.get("prompt", ()):
             key = f"Prompt of {who} · {part['source']}"
             facts[key] = "\n".join(filter(None, [facts.get(key), part["text"]]))
         if history := turn.get("history"):
             facts[f"History of {who}"] = "\n".join(f"{m['role']}: {m['content']}" for m in history)
+        sent = [each for call in turn.get("events", ()) for each in call.get("sent", ())]
+        lines = [f"{m['role']}: {m['content']}" for m in sent[-1]["messages"]] if sent else []
+        facts[f"Changed request of {who}"] = None if turn.get("reused") else "\n".join(lines)
         for key, kind, fields in _CALLS:
             calls = [each for each in turn.get("events", ()) if each["kind"] == kind]
             lines = [" ".join(filter(None, map(call.get, fields))) for call in calls]
@@ -94,7 +100,7 @@ def _differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) -
 
 
 def _pieces(old: str, new: str, pattern: str) -> list[Piece]:
-    """By lines, and by words within the lines that changed."""
+    """Compare two texts by lines, and by words within the lines that changed."""
     before, after = re.findall(pattern, old), re.findall(pattern, new)
     if max(len(before), len(after)) > _MOST_TO_MATCH:
         return [("removed", old), ("added", new)]

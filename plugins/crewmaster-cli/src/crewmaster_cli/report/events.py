@@ -1,4 +1,4 @@
-"""What happened inside one operation: its turns and effects, ready to be shown."""
+"""Describes the turns and effects of one operation, for the page."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -14,7 +14,7 @@ View = dict[str, Any]
 
 
 def text_of(value: Any) -> str:
-    """Values are written out here, because a browser would round a large integer."""
+    """Write a value as text here, because a browser would round a large integer."""
     return value if isinstance(value, str) else readable(value)
 
 
@@ -23,7 +23,7 @@ def usage_view(records: Sequence[Record]) -> View:
 
 
 def events_of(records: Sequence[Record], answers: Mapping[str, Record], clock: Clock) -> list[View]:
-    """A turn holds its own events. Of an effect that was tried again, every try is kept."""
+    """List an operation's events, each turn with its own inside. Every try of an effect is kept."""
     events: list[View] = []
     last: dict[tuple[str, str], View] = {}
     for record in records:
@@ -54,8 +54,12 @@ def _event(record: Record, answers: Mapping[str, Record], clock: Clock) -> View:
     details: View = {"span": clock.span([record])}
     details |= {key: data[key] for key in _AS_STORED if key in data}
     details |= {key: text_of(data[key]) for key in ("output", "arguments") if key in data}
+    if record.kind == "tool" and "sent" in data:
+        details["sent_arguments"] = text_of(data["sent"])
     if record.kind == "model":
-        details |= _reply(record)
+        details |= _model_call(record)
+    elif record.kind == "turn":
+        details["label"] = record.path[len(paths.steps_around(record.path)[0]) + 1 :]
     elif record.kind == "interrupt":
         answer = answers.get(record.path)
         details |= {"name": data["tool_name"], "wants": data["kind"], "span": None}
@@ -73,14 +77,21 @@ def _event(record: Record, answers: Mapping[str, Record], clock: Clock) -> View:
 _AS_STORED = ("error", "prompt", "history", "attachments", "reused", "retries", "tools", "question")
 
 
-def _reply(record: Record) -> View:
+def _model_call(record: Record) -> View:
     data = record.data
     view: View = {"name": data.get("model", record.name)}
     if data.get("problems"):
         view["problems"] = data["problems"]
     if data.get("hints"):
         view["hints"] = readable(data["hints"], indent=None)
+    if "sent" in data:
+        view["sent"] = [_sent_request(each) for each in data["sent"]]
+    if "usage" in data:  # the driver answered, and then middleware failed
+        view["usage"] = usage_view([record])
     if reply := data.get("value"):
+        view |= {key: reply[key] for key in ("reasoning", "citations") if reply.get(key)}
+        if reply["token_usage"].get("calls") == 0:
+            view["by_middleware"] = True
         view["output"] = reply["text"] or (
             "" if reply["output"] is None else text_of(reply["output"])
         )
@@ -89,8 +100,21 @@ def _reply(record: Record) -> View:
     return view
 
 
+def _sent_request(request: Mapping[str, Any]) -> View:
+    """Describe a request as middleware passed it on."""
+    messages = []
+    for message in request["messages"]:
+        lines = [message["content"]]
+        for call in message.get("tool_calls", ()):
+            lines.append(f"{call['name']}({readable(call['arguments'], indent=None)})")
+        lines += [f"Attached: {name}" for name in message.get("attachments", ())]
+        messages.append({"role": message["role"], "content": "\n".join(filter(None, lines))})
+    hints = readable(request["hints"], indent=None) if request["hints"] else ""
+    return {"messages": messages, "hints": hints, "tools": request["tools"]}
+
+
 def _mark_rejections(events: Sequence[View]) -> None:
-    """A model call knows what was wrong with the answer before it."""
+    """Mark each reply that was sent back. The next call's record says what was wrong with it."""
     answered = [each for each in events if each["kind"] == "model"]
     for call, following in pairwise(answered):
         if call["status"] == "done" and (problems := following.pop("problems", None)):

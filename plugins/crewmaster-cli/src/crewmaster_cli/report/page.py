@@ -12,7 +12,7 @@ _SCRIPTS = ("elements.js", "graph.js", "timeline.js", "details.js", "changes.js"
 
 
 def render_page(run: View, comparison: View | None) -> str:
-    """The policy lets the page run its own script and nothing else, and load nothing."""
+    """Return the HTML. Its policy lets it run its own script alone, and load nothing."""
     script = "'use strict';\n" + "\n".join(map(_asset, _SCRIPTS))
     checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{checksum}'"

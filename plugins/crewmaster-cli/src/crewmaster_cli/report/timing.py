@@ -1,4 +1,4 @@
-"""When each operation was at work, and which of them decided how long the run took."""
+"""Works out when each operation ran, and which of them decided how long the run took."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ Span = tuple[float, float]
 
 
 class Clock:
-    """Seconds of work since the run began. The wait before each resume is left out."""
+    """Converts times to seconds since the run began. The wait before each resume is left out."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         passes: list[list[float]] = []
@@ -46,7 +46,7 @@ def spans_of(root: Node, clock: Clock) -> dict[Node, Span]:
 
 
 def critical_path(root: Node, spans: Mapping[Node, Span]) -> set[Node]:
-    """At each level: the child that ended last, the input that came last to it, and so on back."""
+    """Follow, at each level, the child that ended last back through its latest inputs."""
     found, pending = set(), [root] if root in spans else []
     while pending:
         found.add(node := pending.pop())

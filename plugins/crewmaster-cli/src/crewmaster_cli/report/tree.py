@@ -40,7 +40,7 @@ class Node:
 
 
 def build_tree(records: Sequence[Record]) -> Node | None:
-    """The root, or None for a run that stopped before it stored its plan."""
+    """Return the root, or None for a run that stopped before it stored its plan."""
     tree = _Tree(records)
     for record in records:
         if record.kind == "snapshot":
@@ -101,7 +101,7 @@ def _one_item(about: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _between_siblings(plan: Mapping[str, Any]) -> dict[str, dict[str, None]]:
-    """For each path, the names of the siblings that it or its descendants depend on."""
+    """Map each path to the names of the siblings that it or its descendants depend on."""
     needs: dict[str, dict[str, None]] = defaultdict(dict)
     for path, about in plan.items():
         for other in about["depends_on"]:

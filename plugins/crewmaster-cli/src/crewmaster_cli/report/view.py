@@ -1,11 +1,11 @@
-"""A whole run as the data that the page draws."""
+"""Turns a run's records into the data that the page draws."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crewmaster.execution import paths
 from crewmaster.execution.journal import Record, RunInfo
-from crewmaster.execution.records import open_interrupts, paid_calls
+from crewmaster.execution.records import open_interrupts
 from crewmaster_cli.report.events import View, events_of, text_of, usage_view
 from crewmaster_cli.report.timing import Clock, critical_path, spans_of
 from crewmaster_cli.report.tree import Node, build_tree
@@ -34,14 +34,15 @@ def run_view(run: RunInfo, records: Sequence[Record]) -> View:
 
 
 def _operations(root: Node, records: Sequence[Record], clock: Clock) -> list[View]:
-    """Each parent comes before its children."""
+    """Describe every operation, each parent before its children."""
     spans, nodes = spans_of(root, clock), [*root.walk()]
     critical = critical_path(root, spans)
     answers = {each.path: each for each in records if each.kind == "answer"}
     began = max((r.started for r in records if (r.kind, r.status) == ("run", "started")), default=0)
-    paid: dict[Node, list[Record]] = {}
+    calls: dict[Node, list[Record]] = {}
     for node in reversed(nodes):
-        paid[node] = paid_calls(node.records) + [c for child in node.children for c in paid[child]]
+        calls[node] = [each for each in node.records if each.kind == "model"]
+        calls[node] += [each for child in node.children for each in calls[child]]
     return [
         {
             "path": node.path,
@@ -52,7 +53,7 @@ def _operations(root: Node, records: Sequence[Record], clock: Clock) -> list[Vie
             "status": _status(node, node in spans, began),
             "span": spans.get(node),
             "critical": node in critical,
-            "usage": usage_view(paid[node]),
+            "usage": usage_view(calls[node]),
             "events": events_of(node.records, answers, clock),
             **_result(node.end.data if node.end else {}),
         }
@@ -86,7 +87,7 @@ def _result(data: Mapping[str, Any]) -> View:
 
 
 def _given(snapshot: Mapping[str, Any]) -> dict[str, str]:
-    """The run's inputs and `cfg`. Other context appears only where a prompt showed it."""
+    """Return the run's inputs and `cfg`. Other context appears only where a prompt showed it."""
     data = snapshot.get("data", {})
     inputs = {
         n.rpartition(":")[2].rpartition("<locals>.")[2]: data[n]

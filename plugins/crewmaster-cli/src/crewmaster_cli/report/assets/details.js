@@ -13,29 +13,46 @@ function drawPrompt(turn) {
     (turn.prompt ?? []).map((part) => labelled(part.source, part.section, part.text, `prompt ${part.section}`)),
     (turn.history ?? []).map((message) => labelled(message.role, 'history', message.content)),
     turn.attachments?.length > 0 && el('p', {}, `Attached: ${turn.attachments.join(', ')}`),
+    turn.events?.some((each) => each.sent) && el('p', {}, 'Middleware changed this prompt. Each call shows what was sent.'),
   ];
 }
+
+const drawSettings = ({ hints, tools }) => [
+  hints && el('p', {}, `Hints: ${hints}`), tools?.length > 0 && el('p', {}, `Tools on offer: ${tools.join(', ')}`),
+];
+
+const drawSent = (request, index, all) => el('div', { class: 'sent' },
+  el('p', {}, el('b', {}, 'Sent, after middleware'), all.length > 1 && ` (${index + 1} of ${all.length})`),
+  request.messages.map((message) => labelled(message.role, '', message.content)), drawSettings(request));
+
+// A model chose the address, so it is shown as text and not as a link.
+const drawCitation = ({ title, url, quote }) =>
+  labelled('citation', '', [title, url, quote && `“${quote}”`].filter(Boolean).join('\n'), 'citation');
 
 const EVENT_NAMES = { when: 'condition', search: 'tool search' };
 
 function drawEvent(event, isOnlyTurn) {
   const isTurn = event.kind === 'turn', status = event.reused ? 'reused' : event.status;
-  const name = isTurn ? event.path.slice(event.path.lastIndexOf(`@${event.name}`) + 1) : event.name;
+  const name = isTurn ? event.label : event.name;
   const retries = event.retries ?? [];
   const summary = [
     el('span', { class: 'kind' }, event.wants ?? EVENT_NAMES[event.kind] ?? event.kind), el('b', {}, name),
     status !== 'done' && badge(status),
     retries.length > 0 && el('span', { class: 'badge paused' }, `retried ${retries.length}×`),
+    (event.sent || event.sent_arguments) && el('span', { class: 'badge reused' }, 'changed by middleware'),
+    event.by_middleware && el('span', { class: 'badge reused' }, 'answered by middleware'),
     aside(spending(event.usage), lasted(event.span)),
   ];
   const isOpen = isTurn ? isOnlyTurn || !['done', 'reused'].includes(status) : event.kind !== 'model' || status !== 'done';
   const body = isTurn ? [drawPrompt(event), (event.events ?? []).map((each) => drawEvent(each))] : [
     retries.map((retry) => block(`${retry.model}: ${retry.error} (waited ${duration(retry.wait)})`, 'retry')),
-    event.hints && el('p', {}, `Hints: ${event.hints}`),
-    event.tools?.length > 0 && el('p', {}, `Tools on offer: ${event.tools.join(', ')}`),
+    event.sent ? event.sent.map(drawSent) : drawSettings(event),
+    event.reasoning && labelled('reasoning', '', event.reasoning, 'reasoning'),
     event.calls?.length > 0 && el('p', {}, `Called: ${event.calls.join(', ')}`),
     event.question && el('p', {}, event.question),
-    block(event.arguments, 'arguments'), block(event.answer), block(event.output), block(event.error, 'error'),
+    block(event.arguments, 'arguments'),
+    event.sent_arguments && labelled('arguments', 'after middleware', event.sent_arguments, 'sent'),
+    block(event.answer), block(event.output), (event.citations ?? []).map(drawCitation), block(event.error, 'error'),
   ];
   return el('div', { class: `event ${event.kind}-event` }, fold(summary, isOpen, body));
 }

@@ -45,7 +45,8 @@ function tokens(usage) {
 
 function cost(usage) {
   if (usage.cost == null) return usage.calls ? 'no price' : '0';
-  return usage.cost.toLocaleString('en', { maximumSignificantDigits: usage.cost < 1 ? 3 : 6 });
+  const amount = usage.cost.toLocaleString('en', { maximumSignificantDigits: usage.cost < 1 ? 3 : 6 });
+  return usage.unpriced_calls ? `at least ${amount}` : amount;
 }
 
 function spending(usage) {
