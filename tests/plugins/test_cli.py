@@ -1,6 +1,7 @@
 """The command line with the real disk and SQL plugins."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -59,9 +60,21 @@ def shell(*arguments):
 
 
 @pytest.mark.usefixtures("cli")
-def test_a_new_project_passes_its_own_test():
-    command = [sys.executable, "-m", "pytest", "-q"]
-    assert "1 passed" in subprocess.run(command, capture_output=True, text=True).stdout
+def test_a_new_project_passes_its_own_test_until_a_prompt_is_edited():
+    def pytest_says(*options):
+        command = [sys.executable, "-m", "pytest", "-q", *options]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    assert "1 passed" in pytest_says()
+    prompt = Path("prompts/tasks/headline.j2")
+    prompt.write_text(prompt.read_text().replace("catchy", "sober"))
+    said = pytest_says()
+    assert "1 failed" in said
+    assert re.search(r"\+ +Write a short, sober slogan", said)
+    assert not Path("calls").exists()
+    pytest_says("--record-replies")
+    assert len(Path("calls").read_text().splitlines()) == 2
+    assert "sober" in Path("tests/recordings/test_pipeline/test_announcement.yaml").read_text()
 
 
 def test_an_interrupted_run_resumes_in_another_process_with_its_own_blocks(cli):

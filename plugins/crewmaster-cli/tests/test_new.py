@@ -37,6 +37,7 @@ def test_a_plugin_of_each_kind_is_discovered_and_passes_its_contract(cli, tmp_pa
     env = {**os.environ, "PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     ended = subprocess.run(command, env=env, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout
+    assert "test_an_outage_is_a_retryable_error_after_one_request PASSED" in ended.stdout
     for kind in KINDS:
         assert f"{kind}/tests/test_contract.py::TestMyAcme" in ended.stdout
 

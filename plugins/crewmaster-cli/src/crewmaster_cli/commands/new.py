@@ -21,6 +21,7 @@ KINDS = {
     "tool-registry": "tool_registries",
     "protocol": "protocols",
     "journal": "journals",
+    "middleware": "middleware",
 }
 """What users write, and the kind of plugin, which also names its folder of templates."""
 
@@ -51,7 +52,7 @@ def _project(folder: Path, runtime: str) -> None:
 
 
 def _plugin(written: str, name: str, folder: Path | None) -> None:
-    spellings = {spelt: kind for kind, group in KINDS.items() for spelt in (kind, group)}
+    spellings = {each: kind for kind, group in KINDS.items() for each in (kind, group)}
     kind = {k.replace("_", "-"): v for k, v in spellings.items()}.get(written.replace("_", "-"))
     if kind is None:
         raise ConfigurationError(
