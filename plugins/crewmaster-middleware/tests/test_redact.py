@@ -62,6 +62,7 @@ async def through(redact, *messages, reply=None, scope=""):
         (f"请发给{MAIL}谢谢", "请发给[EMAIL_1]谢谢"),
         ("+44 20 7946 0958, (415) 555-0132 or 415.555.0199", "[PHONE_1], [PHONE_2] or [PHONE_3]"),
         ("Call 555-123-4567 or 2025550143.", "Call [PHONE_1] or [PHONE_2]."),
+        ("[415-555-0132] no4111 - 1111 - 1111 - 1111", "[[PHONE_1]] no[CARD_1]"),
         ("tel:+14155550132", "tel:[PHONE_1]"),
         ("4111 1111 1111 1111 12/29, 3782-822463-10005", "[CARD_1] 12/29, [CARD_2]"),
         ("In 2024 4111111111111111 expired", "In 2024 [CARD_1] expired"),

@@ -17,9 +17,9 @@ _EMAIL = re.compile(
     rf"(?<![{_WORD}])[{_WORD}][{_WORD}.%+'-]{{0,127}}+@"
     rf"(?:[{_WORD}-]{{1,63}}+\.){{1,10}}(?:xn--[a-z0-9-]+|[{_LETTER}]{{2,63}})"
 )
-_CARD_STARTS = re.compile(r"(?<![0-9A-Za-z])(?<!\d\.)[2-6]\d{3}")
+_CARD_STARTS = re.compile(r"(?<!\d)(?<!\d\.)[2-6]\d{3}")
 _CARD_LAYOUTS = [
-    re.compile(rf"(?:{layout})(?!\d)".replace("_", r"[ \u00a0.-]"))
+    re.compile(rf"(?:{layout})(?!\d)".replace("_", r"[ \u00a0.-]{1,3}"))
     for layout in (
         r"\d{13,19}",
         r"\d{4}(?:_\d{4}){3}",
@@ -60,7 +60,8 @@ def phones(regions: Sequence[str], text: str) -> Iterator[Span]:
                 is_whole = length == library.ValidationResult.IS_POSSIBLE
                 is_bare = re.fullmatch(r"\d+([.,]\d+)?", found.raw_string)  # an id or an amount?
                 if library.is_valid_number(found.number) or (is_whole and not is_bare):
-                    yield offset + found.start, offset + found.end, "phone"
+                    brackets = len(found.raw_string) - len(found.raw_string.lstrip("["))
+                    yield offset + found.start + brackets, offset + found.end, "phone"
 
 
 def matches(pattern: re.Pattern[str], kind: str, text: str) -> Iterator[Span]:
