@@ -21,6 +21,8 @@ from crewmaster import (
     ToolCall,
     execute,
     execute_stream,
+    run,
+    tool,
 )
 from crewmaster.execution.middleware import ModelCall
 from crewmaster.testing import ScriptedDriver
@@ -145,6 +147,34 @@ async def test_tools_get_the_originals_and_the_provider_never_does():
     *_, asked, answered = driver.requests[1].messages
     assert asked.tool_calls == (call,)
     assert json.loads(answered.content) == {"log": "sent\n[EMAIL_1]\n[EMAIL_2]"}
+
+
+async def test_a_resumed_run_goes_on_with_the_same_placeholders():
+    got = []
+
+    @tool(needs_approval=True)
+    def send(to: str) -> str:
+        got.append(to)
+        return f"Sent to {to}."
+
+    class Desk:
+        def scopes(self):
+            return ["desk"]
+
+        async def list_tools(self, scope):
+            return [send]
+
+    operation, text = ask().model_copy(update={"tool_scope": "desk"}), f"b@example.org, {MAIL}"
+    first = ScriptedDriver([ToolCall("1", "send", {"to": "[EMAIL_2]"})])
+    settings = config(text, Redact(), journal="memory", tools=[Desk()])
+    paused = await run(operation, None, first, config=settings)
+    (question,) = paused.interrupts
+    second = ScriptedDriver(["Told [EMAIL_2]."])
+    again = settings.replace(middleware=Redact(), run_id=paused.run_id, answers={question.id: True})
+    assert await execute(operation, None, second, config=again) == f"Told {MAIL}."
+    assert (question.arguments, got) == ({"to": MAIL}, [MAIL])
+    said = [each.content for each in second.requests[0].messages]
+    assert said == ["[EMAIL_1], [EMAIL_2]", "", "Sent to [EMAIL_2]."]
 
 
 class ByTheLetter(ScriptedDriver):

@@ -47,6 +47,7 @@ function drawEvent(event, isOnlyTurn) {
   const body = isTurn ? [drawPrompt(event), (event.events ?? []).map((each) => drawEvent(each))] : [
     retries.map((retry) => block(`${retry.model}: ${retry.error} (waited ${duration(retry.wait)})`, 'retry')),
     event.sent ? event.sent.map(drawSent) : drawSettings(event),
+    event.sent && 'output' in event && el('p', {}, el('b', {}, 'Reply, after middleware')),
     event.reasoning && labelled('reasoning', '', event.reasoning, 'reasoning'),
     event.calls?.length > 0 && el('p', {}, `Called: ${event.calls.join(', ')}`),
     event.question && el('p', {}, event.question),
