@@ -200,6 +200,8 @@ class ExecutionError(CrewMasterError):
     """A run failed. `operation` is the path that failed, and `artifacts` holds what finished."""
 
     code = "execution"
+    stops_job = False
+    """Set it on a subclass whose failures a list must not collect, as every item would fail."""
 
     def __init__(self, message: str, *, operation: str | None = None) -> None:
         super().__init__(message)

@@ -214,10 +214,13 @@ async def test_calls_in_flight_land_when_an_item_fails():
     assert len(driver.requests) == 50 - 36
 
 
-async def test_an_agent_that_pauses_inside_a_tool_pauses_the_run(durable, run_id):
+@pytest.mark.parametrize("streams", [False, True])
+async def test_an_agent_that_pauses_inside_a_tool_pauses_the_run(durable, run_id, streams):
     inner = Agent(ScriptedDriver(using(call("restart"), then="Up.")), tools=[RESTART])
 
     async def consult() -> str:
+        if streams:
+            return [event async for event in inner.stream("Restart it.")][-1].result.text
         return (await inner.run("Restart it.")).text
 
     driver = ScriptedDriver(

@@ -217,6 +217,7 @@ async def test_middleware_that_replaces_drivers_needs_none(config):
     absent = AgentConfig("remote", runtime="not-installed:large")
     pipeline = flow(step("a", str), step("b", str, agent=absent))
     assert await execute(pipeline, config=settings) == {"a": "Canned.", "b": "Canned."}
+    assert (await Agent("not-installed", middleware=Canned()).run("Hi")).text == "Canned."
 
 
 async def test_a_call_cannot_shed_an_agents_middleware():

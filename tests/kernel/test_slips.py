@@ -84,7 +84,7 @@ async def count_up():
         (lambda: (n for n in "ab"), '["a","b"]'),
         (lambda: {"n": Array()}, '{"n":' + str([*range(2000)]).replace(" ", "") + "}"),
         (
-            lambda: object(),
+            lambda: {"o": object()},
             "Error: TypeError: it returned a object, which has no text or JSON form",
         ),
     ],
@@ -237,6 +237,8 @@ DOUBLING += "{% endfor %}"
         "{% set t %}{% for a in range(cfg.n) %}{{ 'x' * cfg.n }}{% endfor %}{% endset %}",
         "{% macro m(n) %}{% if n %}{{ m(n - 1) }}{{ m(n - 1) }}{% endif %}{% endmacro %}"
         "{{ m(60) }}",
+        "{{ [[1] * 9999] * 9999 }}",
+        "{{ range(3) | slice(10**7) | list | length }}",
         "{{ 'a'.ljust(10**10) }}",
         "{{ 'a' | center(10**10) }}",
         "{{ '%9999999999d' % 1 }}",

@@ -29,7 +29,7 @@ class Allowance:
         return self._counted(items)
 
     def step(self, count: int = 10) -> None:
-        """Count work. A pass through a loop is one step, and a call is ten."""
+        """Count work. A pass through a loop is one step, a call ten, and a macro forty."""
         self._steps -= count
         if self._steps < 0:
             raise LimitExceededError(
@@ -55,11 +55,23 @@ class Allowance:
             yield item
 
 
+def expanded_size(value: Any, known: dict[int, int]) -> int:
+    """Return about how long nested lists are in print. One that recurs is measured once."""
+    if not isinstance(value, list | tuple | dict):
+        return len(value) if isinstance(value, str) else 1
+    if id(value) not in known:
+        known[id(value)] = 0
+        parts = value.values() if isinstance(value, dict) else value
+        known[id(value)] = 1 + sum(expanded_size(part, known) for part in parts)
+    return known[id(value)]
+
+
 def refuse_oversized(name: str, subject: Any, arguments: Sequence[Any]) -> None:
     """Refuse, before it runs, a method or filter whose one call would build too much."""
     if name in _PADDERS:
         lines = subject.count("\n" if name == "indent" else "\t") if isinstance(subject, str) else 0
         times = lines + 1 if name in ("indent", "expandtabs") else 1
+        times *= 16 if name == "slice" else 1  # it makes that many lists
         for width in arguments:
             refuse_past_limit(times * (width if isinstance(width, int) else len(str(width))))
     elif not isinstance(subject, str):

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from crewmaster._templates.allowance import (
     MAX_PROMPT_CHARS,
     Allowance,
+    expanded_size,
     refuse_oversized,
     refuse_past_limit,
 )
@@ -74,6 +75,7 @@ def show(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, (dict, list, tuple, set, frozenset)) or is_record(value):
+        refuse_past_limit(expanded_size(value, {}))
         return readable(value)
     if isinstance(value, _LAZY):
         return readable(list(value))
@@ -178,7 +180,7 @@ class _Sandbox(SandboxedEnvironment):
     def call(self, context: Any, function: Any, /, *args: Any, **options: Any) -> Any:
         if function is self.counted:
             return self.counted(*args)
-        (allowance := _allowance()).step()
+        (allowance := _allowance()).step(40 if isinstance(function, jinja2.runtime.Macro) else 10)
         method = getattr(function, "__wrapped__", function)
         name, subject = getattr(method, "__name__", ""), getattr(method, "__self__", None)
         refuse_oversized(name, subject, [*args, *options.values()] if subject is not None else ())
@@ -282,6 +284,7 @@ def _within_allowance(name: str, function: Callable[..., Any]) -> Callable[..., 
 def _to_json(value: Any, indent: int | None = None) -> str:
     if isinstance(value, _LAZY):
         value = list(value)
+    refuse_past_limit(expanded_size(value, {}))
     return str(value) if isinstance(value, jinja2.Undefined) else readable(value, indent)
 
 

@@ -82,6 +82,10 @@ class Agent:
             )
         self.name, self.description, self.instructions = name, description, instructions
         runtimes, hints = _choose_model(listed(model_provider), model)
+        wrappers = [*listed(middleware), *(config.middleware if config else ())]
+        if not any(getattr(each, "replaces_drivers", False) for each in wrappers):
+            for runtime in runtimes:
+                verify("drivers", runtime)
         self._providers, self._searches = _equip([*listed(tools), *listed(capabilities)])
         self._middleware = tuple(listed(middleware))
         self._definition = AgentConfig(
@@ -256,12 +260,15 @@ class Agent:
 async def _answer(
     request: RunRequest, session_id: str | None, listener: ChunkQueue | None = None
 ) -> AgentResult[Any]:
-    is_inner = (caller := current_caller()) and joins(caller, request.sources.config)
+    caller = current_caller()
+    caller = caller if caller and joins(caller, request.sources.config) else None
     result, plan = await start_or_join(request, listener)
     if result.errors:
         raise result.errors[0]
-    if is_inner and result.status == "paused":  # only the outer run's caller can answer
-        raise RunPaused(result.run_id, result.interrupts)
+    if caller and result.status == "paused":  # only the outer run's caller can answer
+        caller.pause = RunPaused(result.run_id, result.interrupts)
+        if listener is None:
+            raise caller.pause
     return AgentResult(
         text=as_text(result.output),
         output=result.output,
@@ -290,8 +297,6 @@ def _choose_model(runtimes: list[Any], model: str | None) -> tuple[list[Any], di
     """A model goes into the first runtime's name if that has none, and is a hint otherwise."""
     if not runtimes:
         raise ConfigurationError("An Agent needs a model_provider, such as 'openai:MODEL'.")
-    for runtime in runtimes:
-        verify("drivers", runtime)
     first = runtimes[0]
     name = first.get("use") if isinstance(first, Mapping) else first
     if model is None or not isinstance(name, str) or ":" in name:

@@ -40,6 +40,8 @@ class Caller:
     was_cancelled: bool = False
     """Its thread may live on, and must not go on spending."""
     runs: set[asyncio.Task[Any]] = field(default_factory=set)
+    pause: RunPaused | None = None
+    """The pause of an agent whose stream it read. It is raised in place of its result."""
 
     @property
     def slot(self) -> str:
@@ -50,7 +52,10 @@ class Caller:
         """Await the user's code. The runs that it starts end no later than it does."""
         try:
             with as_caller(self):
-                return await work
+                result = await work
+            if self.pause:
+                raise self.pause
+            return result
         except (RunPaused, BudgetExceededError):
             if self.runs:  # its other runs may be independent, and their calls are paid for
                 await asyncio.wait(self.runs)

@@ -159,7 +159,7 @@ def inherited_digest(context: StepContext, uris: Sequence[str]) -> str:
     try:
         data = [run.shared_values.once(each, False, run.fingerprints.of) for each in values]
         shared = [
-            run.middleware,
+            [run.middleware, config.labels] if run.middleware else None,
             settings,
             config.agents,
             plan.cfg,

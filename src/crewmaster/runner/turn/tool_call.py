@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import logging
+import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from traceback import extract_tb
 from typing import Any
@@ -47,6 +48,7 @@ _ENDS_THE_RUN = (
     ContractViolationError,
     RunChangedError,
 )
+_NO_FORM = re.compile(r'"<(?:[\w.<>]+\.)?(\w+) object at 0x\w+>"')
 _YES = {"const": True}
 
 
@@ -237,15 +239,10 @@ def _result(value: Any) -> ToolResult:
         return ToolResult(_cut(value.text), value.is_error, tuple(value.attachments))
     if isinstance(value, str):
         return ToolResult(_cut(value))
-    if not _has_form(value):
-        raise TypeError(f"it returned a {type(value).__name__}, which has no text or JSON form")
-    return ToolResult(_cut(readable(value, None)), attachments=tuple(attachments_in(value)))
-
-
-def _has_form(value: Any) -> bool:
-    """Whether a value can be shown as more than its address in memory."""
-    ways = {"__repr__", "__str__", "tolist", "to_dict"}
-    return any(ways & vars(kind).keys() for kind in type(value).__mro__[:-1])
+    text = readable(value, None)
+    if found := _NO_FORM.search(text):
+        raise TypeError(f"it returned a {found[1]}, which has no text or JSON form")
+    return ToolResult(_cut(text), attachments=tuple(attachments_in(value)))
 
 
 def _cut(text: str) -> str:
