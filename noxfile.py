@@ -118,6 +118,7 @@ def bench(session: nox.Session) -> None:
         "plan_scale",
         "journal_cost",
         "growth",
+        "tables",
         "under_load",
     ):
         session.run("python", f"tests/benchmarks/{name}.py")

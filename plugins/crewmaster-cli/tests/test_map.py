@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import json
 import sys
@@ -80,9 +81,35 @@ def test_failed_rows_are_named_grouped_by_cause_and_give_code_6(desk):
     assert "  4 invalid_row: T-7 (in.csv:9), T-8 (in.csv:10), T-9 (in.csv:11), ...\n" in ended.err
     assert "  2 output_validation: T-3 (in.csv:5), T-30 (in.csv:32)\n" in ended.err
     assert [n for n, row in enumerate(rows_of()) if row["error"]] == [3, 7, 8, 9, 10, 30]
+    assert "add --retry-failed" in ended.err
     assert (desk(*MAP).code, len(desk.prompts)) == (6, 46)
     assert desk(*MAP, "--retry-failed").code == 6
     assert sorted(desk.prompts[46:]) == ["bad3", "bad30"]
+
+
+def test_no_retry_is_offered_for_rows_that_were_never_asked(desk):
+    table(desk, 3, r1="t1,lots")
+    ended = desk(*MAP)
+    assert (ended.code, "--retry-failed" in ended.err) == (6, False)
+
+
+def test_a_terminal_gets_one_bar_that_is_drawn_while_rows_are_under_way(desk, monkeypatch):
+    drawn, write = [], sys.stderr.write
+
+    async def last_waits_for_the_bar(request):
+        async with asyncio.timeout(30):
+            while request.instructions == "t49" and "49/50" not in "".join(drawn):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+        return answer(request)
+
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(sys.stderr, "write", lambda text: drawn.append(text) or write(text))
+    monkeypatch.setenv("COLUMNS", "200")
+    desk.script(last_waits_for_the_bar)
+    for command in (MAP, ("run", "-i", "in.csv")):
+        drawn.clear()
+        bar = "[############### ] 49/50: 49 done (0 reused), 0 failed, cost 0.49, "
+        assert bar in desk(*command, *PRICE).err
 
 
 def test_a_jobs_fault_keeps_the_finished_rows_and_leaves_the_output_alone(desk):

@@ -26,7 +26,7 @@ class Bar:
         of_total = f"/{self.total:,}" if self.total else ""
         parts = [f"{progress.ended:,}{of_total}: {outcomes(progress)}"]
         parts += filter(None, [cost_of(progress.usage)])
-        if seconds := self._seconds_left(progress.ended):
+        if progress.done and (seconds := self._seconds_left(progress.ended)):
             parts.append(f"{_duration(seconds)} left")
         if not (drawn and self.total):
             return ", ".join(parts)

@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from crewmaster import plugins
@@ -64,23 +64,20 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
-    signal.signal(signal.SIGTERM, _interrupt)
-    try:
+    with ExitStack() as undo:
+        if sys.platform != "win32" and signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+            # A shell's background job. Block Ctrl-C instead, as asyncio then installs its handler.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            undo.callback(signal.signal, signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
         yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _interrupt(_: int, frame: FrameType | None) -> None:
-    if callable(on_ctrl_c := signal.getsignal(signal.SIGINT)):
-        on_ctrl_c(signal.SIGINT, frame)
-        return
-    import asyncio
-
-    try:  # Ctrl-C is ignored, as in a shell's background job: stop between two of the loop's steps
-        asyncio.get_running_loop().call_soon_threadsafe(signal.default_int_handler, 0, None)
-    except RuntimeError:
-        raise KeyboardInterrupt from None
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    (on_ctrl_c if callable(on_ctrl_c) else signal.default_int_handler)(signal.SIGINT, frame)
 
 
 def _dispatch(arguments: list[str]) -> int:

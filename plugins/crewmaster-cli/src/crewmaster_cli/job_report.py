@@ -17,7 +17,7 @@ class JobReport:
         self._job, self._total, self._quiet = job, total, quiet
         self._bar, self._status, self._causes = Bar(total), StatusLine(quiet=quiet), Causes()
         self._questions: list[str] = []
-        self._written = 0
+        self._written = self._invalid = 0
         if not quiet:
             goes_on = ", going on where it stopped" if job.is_resumed else ""
             terminal.note(f"Job {job.id}: {terminal.counted(total, 'row')}{goes_on}.")
@@ -29,6 +29,7 @@ class JobReport:
         if not (error or result.interrupts):
             return
         place = row.key if row.key == row.origin else f"{row.key} ({row.origin})"
+        self._invalid += row.reason is not None
         if error:
             self._causes.add(place, ItemError(code=error.code, message=row.reason or error.message))
         for interrupt in result.interrupts[: _MOST_QUESTIONS - len(self._questions)]:
@@ -48,7 +49,7 @@ class JobReport:
         self._say_counts("paused" if progress.paused else "finished")
         if output:
             terminal.note(f"Wrote {terminal.counted(self._written, 'row')} to {output}.")
-        if progress.failed:
+        if progress.failed > self._invalid:
             terminal.note("To ask again for the failed rows, add --retry-failed.")
         if progress.paused:
             terminal.note(f"To see every question: crewmaster runs show {self._job.id}")
