@@ -97,8 +97,12 @@ async def test_the_environments_proxy_is_used_unless_the_host_is_exempt(
     assert seen["line"] == f"GET {url}/x"
     assert seen["headers"]["proxy-authorization"].startswith("Basic ")
     assert (await fetch(url, direct=True))["line"] == "GET /x"
-    monkeypatch.setenv("NO_PROXY", "other.example, 127.0.0.1")
-    assert (await fetch(url))["line"] == "GET /x"
+    for entry in ("127.0.0.1", "*", "127.0.0.0/8", "http://127.0.0.1", url):
+        monkeypatch.setenv("NO_PROXY", f"other.example, {entry}")
+        assert (await fetch(url))["line"] == "GET /x", entry
+    for entry in ("10.0.0.0/8", "::1/128", "https://127.0.0.1", "http://127.0.0.1:1", "http://a:b"):
+        monkeypatch.setenv("NO_PROXY", f"other.example, {entry},")
+        assert (await fetch(url))["line"] == f"GET {url}/x", entry
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ import ssl
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from fnmatch import fnmatch
 from functools import lru_cache, partial
+from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -175,7 +177,26 @@ def _proxy_for(endpoint: str) -> str | None:
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or proxy_bypass(address) or proxy_bypass(urlsplit(endpoint).hostname or ""):
         return None
+    if any(_covers(entry.strip(), endpoint) for entry in proxies.get("no", "").split(",")):
+        return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(entry: str, endpoint: str) -> bool:
+    """Match the entries of NO_PROXY that the SDKs read and urllib does not: *, URLs and ranges."""
+    target = urlsplit(endpoint)
+    try:
+        if "://" not in entry:
+            return entry == "*" or ip_address(target.hostname or "") in ip_network(entry, False)
+        listed = urlsplit(entry)
+        port = target.port or (443 if target.scheme == "https" else 80)
+        return (
+            listed.scheme in ("all", target.scheme)
+            and fnmatch(target.hostname or "", listed.hostname or "*")
+            and listed.port in (None, port)
+        )
+    except ValueError:  # a name, which urllib has compared
+        return False
 
 
 def _certificates() -> ssl.SSLContext | bool:

@@ -51,9 +51,11 @@ _REASONS: dict[Reason, str] = {
         r"invalid_(base64|image)|image_(too|parse|file)|unsupported_image|empty_image"
         r"|failed_to_download_image|image_url|\.(image|pdf|document)\.source"
         r"|(process|decode|download|invalid|unsupported|support) (the |input )?(image|pdf|file)"
-        r"|image (input|exceeds|does not match|dimensions)|pdf (specified|pages)|multimodal"
+        r"|image (input|exceeds|does not match|dimensions)|pdf (specified|pages)"
+        r"|(?<![\w/-])multimodal(?![\w-])"  # the word, and not a part of a model's name
     ),
 }
+_UNKNOWN_MODEL = r"model_not_found|\bmodel:? \S+ (does not exist|(was |is )?not found)"
 _ECHO = r"""['"]input['"]: .*?(?=\{['"]type['"]: ['"]\w+['"], ['"]loc['"]|$)"""
 
 
@@ -157,7 +159,7 @@ def _status_in(labels: list[str]) -> int | None:
 def _reason(said: str, status: int | None) -> Reason | None:
     if status == 429:  # pacing, unless this one request is more than a whole minute's allowance
         return "prompt_too_long" if "request too large" in said else None
-    if status == 401 or "model_not_found" in said or "invalid schema" in said:
+    if status == 401 or re.search(_UNKNOWN_MODEL, said) or "invalid schema" in said:
         return None
     named = (reason for reason, pattern in _REASONS.items() if re.search(pattern, said))
     return next(named, "prompt_too_long" if status == 413 else None)

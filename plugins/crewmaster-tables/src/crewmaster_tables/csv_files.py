@@ -99,7 +99,7 @@ class _CsvFile:
                 if self._is_fenced and is_fence(cells):
                     if after := next(rows, None):
                         raise self._source.error(after[0], "Remove the text after the code fence.")
-                elif line != header.line and cells != header.cells:  # joined exports repeat it
+                elif line != header.line and not header.is_repeat(cells):
                     yield row
 
     def _split(

@@ -84,7 +84,7 @@ def _scan(sheet: Any, head: list[Line], source: Source) -> Contents:
     count, columns, decimal = 0, dict.fromkeys(header.columns), source.options.decimal
     with spool.open("wb") as file:
         for line, cells in _rows(sheet, header.line + 1):
-            if cells != header.cells:
+            if not header.is_repeat(cells):
                 if decimal:
                     cells = [mark_groups(c, decimal) if type(c) is str else c for c in cells]
                 record = header.record(f"{source.name}:{line}", cells)
@@ -148,7 +148,7 @@ class ExcelOutput:
         if len(text) > _MAX_CELL_LENGTH:
             raise ValueError(
                 f"A value of '{heading}' has {len(text):,} characters, and an Excel cell holds "
-                f"{_MAX_CELL_LENGTH:,}."
+                f"{_MAX_CELL_LENGTH:,}. Write .csv or .jsonl."
             )
         if not text.startswith(("=", "#")):
             return text

@@ -1,8 +1,10 @@
 """Reads a folder or a glob pattern as a table, with a row for each file."""
 
 import glob
+import inspect
 import os
 from collections.abc import Callable
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,20 @@ def list_files(source: str) -> list[str]:
     return files
 
 
+def would_list(source: str, path: Path) -> bool:
+    """Tell whether a file that may not exist yet is inside a folder, or matches a pattern."""
+    if os.path.isdir(source):
+        return path.resolve().is_relative_to(Path(source).resolve())
+    folders, name = os.path.split(source)
+    if name == "**":
+        folders, name = source, "*"
+    is_hidden = path.name.startswith(".") and not name.startswith(".")
+    if is_hidden or not fnmatch(path.name, name):
+        return False
+    found = glob.iglob(os.path.join(os.curdir, folders, ""), recursive=True)
+    return path.parent.resolve() in (Path(each).resolve() for each in found)
+
+
 def file_reader(row_type: RowType[Any], encoding: str | None) -> Callable[[str], Any]:
     """Return the function that builds a row's value from its file.
 
@@ -46,7 +62,9 @@ def file_reader(row_type: RowType[Any], encoding: str | None) -> Callable[[str],
         return decode_text(content.decode(encoding) if encoding else content, path)
 
     if callable(from_path := getattr(kind, "from_path", None)):
-        return lambda path: from_path(Path(path))
+        takes_encoding = encoding and "encoding" in inspect.signature(from_path).parameters
+        options = {"encoding": encoding} if takes_encoding else {}
+        return lambda path: from_path(Path(path), **options)
     if kind in (str, Path):
         return text if kind is str else Path
     parts: dict[str, Callable[[str], Any]] = {"path": str, "name": os.path.basename, "text": text}

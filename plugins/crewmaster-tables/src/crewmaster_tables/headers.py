@@ -97,6 +97,10 @@ class Header:
             if line < self.line and sum(map(bool, cells)) >= max(2, len(self.names))
         ]
 
+    def is_repeat(self, cells: Sequence[Any]) -> bool:
+        """Tell whether a row is the header again, as in joined exports. One cell may be a value."""
+        return len(self.columns) > 1 and cells == self.cells
+
     def record(self, origin: str, cells: Sequence[Any], fault: str | None = None) -> Record:
         """Pair a row's cells with their headings. Empty cells are left out."""
         width = len(self._headings)

@@ -95,4 +95,6 @@ class ParquetOutput:
         try:
             return self._arrow.array(values, field.type)
         except (self._arrow.ArrowException, OverflowError) as error:
-            raise ValueError(f"A value of '{field.name}' is no {field.type}: {error}.") from None
+            raise ValueError(
+                f"A value of '{field.name}' is no {field.type}: {error}. Write .csv or .jsonl."
+            ) from None

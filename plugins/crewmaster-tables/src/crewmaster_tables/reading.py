@@ -18,7 +18,7 @@ from crewmaster_tables.cells import GroupedText, mark_date, printable
 from crewmaster_tables.columns import column_name, named
 from crewmaster_tables.csv_files import read_csv
 from crewmaster_tables.excel_files import read_excel
-from crewmaster_tables.folders import file_reader, is_many_files, list_files
+from crewmaster_tables.folders import file_reader, is_many_files, list_files, would_list
 from crewmaster_tables.json_files import read_json
 from crewmaster_tables.options import ReadOptions
 from crewmaster_tables.parquet_files import read_parquet
@@ -115,8 +115,7 @@ class Table(Generic[T]):
         with suppress(OSError):
             if _identity(os.stat(path)) in self._files:
                 return True
-        folder = Path(self._source).resolve()
-        return folder.is_dir() and Path(path).resolve().is_relative_to(folder)
+        return is_many_files(self._source) and would_list(self._source, Path(path))
 
     def close(self) -> None:
         """Remove the temporary files."""
@@ -182,14 +181,14 @@ class Table(Generic[T]):
         else:
             contents = {"parquet": read_parquet, "xlsx": read_excel}.get(kind, read_csv)(source)
         if contents.columns:
-            self._check(contents)
+            self._check(contents, shares_header=kind not in ("json", "jsonl"))
         elif row_type and not contents.count:
             raise ConfigurationError(f"{self.name} is empty.")
         elif row_type and row_type.fields and (first := next(contents.records(), None)):
             raise ConfigurationError(f"{first[0]}: {first[2] or 'No row has any column.'}")
         return contents
 
-    def _check(self, contents: Contents) -> None:
+    def _check(self, contents: Contents, *, shares_header: bool) -> None:
         given = contents.names.values() if contents.names else map(column_name, contents.columns)
         names, key = [*dict.fromkeys(given)], self._options.key
         if key and column_name(key) not in names:
@@ -199,8 +198,9 @@ class Table(Generic[T]):
             )
         if self._type is None:
             return
-        if not self._type.fields and len(names) == 1:
-            self._type = RowType(self._type.kind, names, Path(self._source).parent)
+        whole = names if not self._type.fields and len(names) == 1 else None
+        header = names if shares_header else ()
+        self._type = RowType(self._type.kind, whole, Path(self._source).parent, header=header)
         self.warnings += [printable(f"{self.name}: {each}") for each in self._type.check(names)]
 
     def _seekable(self) -> Path:

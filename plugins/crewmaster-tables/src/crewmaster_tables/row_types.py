@@ -25,11 +25,17 @@ class RowType(Generic[T]):
     """Builds a value from the columns named after its fields, or from one that holds it whole.
 
     `whole` names the columns that may hold it whole: by default the type's name, and `input`.
-    An attachment's path starts at `folder`.
+    Where the fields have columns too, in the row or in the `header` that all rows share, such a
+    column counts only if it holds a mapping. An attachment's path starts at `folder`.
     """
 
     def __init__(
-        self, kind: type[T] | Any, whole: Collection[str] | None = None, folder: Path = Path()
+        self,
+        kind: type[T] | Any,
+        whole: Collection[str] | None = None,
+        folder: Path = Path(),
+        *,
+        header: Collection[str] = (),
     ) -> None:
         self.kind, self._name = kind, type_name(kind)
         self._whole = [column_name(self._name), "input"] if whole is None else [*whole]
@@ -41,6 +47,7 @@ class RowType(Generic[T]):
         self._blank = {n: None for n in self._required if NoneType in members_of(self._declared[n])}
         self._is_root = isinstance(kind, type) and issubclass(kind, RootModel)
         self._fit = fitter(kind, folder)
+        self._has_field_columns = self._fills_fields(header)
 
     @property
     def columns(self) -> list[str]:
@@ -56,6 +63,8 @@ class RowType(Generic[T]):
         tops = [*dict.fromkeys(name.partition(".")[0] for name in columns)]
         for whole in self._whole:
             if whole in columns and whole not in self.fields:
+                if self._fills_fields(columns):
+                    continue
                 return []
             if whole in tops and whole not in self.fields:
                 tops = [name.split(".")[1] for name in columns if name.startswith(f"{whole}.")]
@@ -118,12 +127,19 @@ class RowType(Generic[T]):
                 f"{self._name} cannot be read from a file. Make it a Pydantic model or a dataclass."
             ) from None
 
+    def _fills_fields(self, columns: Collection[str]) -> bool:
+        given = {self.fields.get(name.partition(".")[0]) for name in columns} - {None}
+        return bool(given) and given.issuperset(self._required)
+
     def _find(self, fields: Mapping[str, Any]) -> Any:
         for name in self._whole:
             if name in fields and (name not in self.fields or isinstance(fields[name], Mapping)):
                 value = fields[name]
-                is_bare = len(self._declared) == 1 and not isinstance(structured(value), Mapping)
-                return dict.fromkeys(self._declared, value) if is_bare else value
+                if isinstance(structured(value), Mapping):
+                    return value
+                if self._has_field_columns or self._fills_fields(fields):
+                    continue  # `ticket` beside `text` is the ticket's number
+                return dict.fromkeys(self._declared, value) if len(self._declared) == 1 else value
         if self._is_root and "root" in fields:
             return fields["root"]
         if not self.fields:
