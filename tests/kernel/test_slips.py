@@ -278,3 +278,8 @@ async def test_running_an_operation_again_sees_every_change():
     say.runtime_hints["seed"] = 3
     assert await execute(say, config=settings) == "2 {'seed': 3}"
     assert await execute(say, None, ScriptedDriver(["other"]), config=settings) == "other"
+
+
+async def test_a_validation_error_inside_a_tool_does_not_quote_its_input():
+    told = await used(lambda: Address(postCode=["someone@example.com"]))
+    assert told.content == "Error: ValidationError: postCode: Input should be a valid string"

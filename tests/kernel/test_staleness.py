@@ -4,6 +4,7 @@ import itertools
 import operator
 import os
 import sys
+from pathlib import Path
 from textwrap import dedent
 from typing import Annotated
 
@@ -260,8 +261,10 @@ async def test_a_driver_objects_options_count(settings):
 async def test_watch_compares_files_and_vouches_for_live_objects(settings, tmp_path, caplog):
     file, line = tmp_path / "rate.txt", (n for n in "ab")
 
+    name = str(file)
+
     def read() -> str:
-        return str(line)[:0] + file.read_text()
+        return str(line)[:0] + Path(name).read_text()
 
     outcomes = []
     for watch, text in (((), "1"), ((), "1"), (file, "1"), (file, "1"), (file, "2")):
@@ -428,3 +431,13 @@ async def test_a_journal_imports_nothing_and_trips_on_no_proxy(load, settings):
     module.LAZY = Proxy()
     for work in (Operation("f", str, function=module.f), reusable(module.f)):
         assert await execute(work, config=settings) == "ok"
+
+
+async def test_a_path_that_a_function_is_given_counts_by_its_files_content(settings, tmp_path):
+    def read(file: Path) -> str:
+        return file.read_text()
+
+    for text, is_reused in (("a", False), ("a", True), ("b", False)):
+        (file := tmp_path / "row.txt").write_text(text)
+        result = await run(reusable(read), inputs={Path: file}, config=settings)
+        assert (result.output, result.reused["f"]) == (text, is_reused)

@@ -13,6 +13,7 @@ import typing
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -190,6 +191,8 @@ class _Reader:
             return [value._type]
         if constants_only and not _is_constant(value):
             return [kind]
+        if issubclass(kind, Path) and not constants_only:
+            return [str(value), file_digest(value)]
         if kind is contextvars.ContextVar:
             return [value.get(None)]
         if callable(getattr(kind, "reuse_key", None)):
@@ -227,6 +230,14 @@ class _Reader:
         if package in sys.stdlib_module_names and (is_installed or not file.endswith(".py")):
             return False
         return package == self._package or not is_installed
+
+
+def file_digest(path: Path) -> str | None:
+    """Return a digest of a file's content, or None if the path is not a file's."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "blake2b").hexdigest()
 
 
 def _callable_parts(value: Any) -> list[Any] | None:

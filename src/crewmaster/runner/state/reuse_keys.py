@@ -5,7 +5,6 @@ plain turn must stay as it was first released: users' stored results are found b
 is new is therefore left out wherever it would be empty.
 """
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ from crewmaster.execution.runtime import Attachment, Message
 from crewmaster.execution.schemas import output_json_schema
 from crewmaster.operations.nodes import Binding, Call, PlanNode, Role
 from crewmaster.runner.state.context import StepContext
-from crewmaster.runner.state.fingerprints import Fingerprints, Incomparable
+from crewmaster.runner.state.fingerprints import Fingerprints, Incomparable, file_digest
 from crewmaster.tools.models import ToolContext
 
 A_FUNCTION = "it is a function, and not marked reusable"
@@ -235,10 +234,7 @@ def read_watched(watched: Iterable[Any]) -> list[Any]:
     def content(path: Path) -> Any:
         if path.is_dir():
             return [(each.name, content(each)) for each in sorted(path.iterdir())]
-        if not path.exists():
-            return None
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "blake2b").hexdigest()
+        return file_digest(path)
 
     return [
         content(Path(each)) if isinstance(each, os.PathLike) else each() if callable(each) else each

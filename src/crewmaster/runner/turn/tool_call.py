@@ -188,7 +188,11 @@ class ToolRun:
             if timer.expired():
                 caveat = "" if tool.idempotent else " It may still have taken effect."
                 return failure(f"the tool timed out after {tool.timeout:g} s.{caveat}")
-            cause, frame = f"{type(error).__name__}: {error}", extract_tb(error.__traceback__)[-1]
+            # Pydantic's own text quotes the input cut short, which no redaction would recognise.
+            said = (
+                "; ".join(pydantic_errors(error)) if isinstance(error, ValidationError) else error
+            )
+            cause, frame = f"{type(error).__name__}: {said}", extract_tb(error.__traceback__)[-1]
             place = f"{frame.filename}:{frame.lineno}"
             logger.warning(
                 "%s: the tool %s raised at %s: %s", path, tool.name, place, redact(cause)
