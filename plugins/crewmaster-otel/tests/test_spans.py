@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
@@ -7,6 +8,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from crewmaster import (
     AgentConfig,
     DriverError,
+    ExecutionError,
     Operation,
     RuntimeResponse,
     TokenUsage,
@@ -229,3 +231,20 @@ async def test_a_cancelled_run_ends_all_its_spans(traced, collector):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert [span.attributes["crewmaster.status"] for span in collector.spans()] == ["cancelled"] * 4
+
+
+async def test_a_reply_that_middleware_refused_is_counted(traced, collector):
+    class Refuse:
+        async def model_call(self, call, call_next):
+            await call_next(call)
+            raise ExecutionError("No.")
+
+    driver = ScriptedDriver([RuntimeResponse(text="hi", token_usage=TokenUsage(120, 30))])
+    with suppress(ExecutionError):
+        await traced(asking(), driver, middleware=[Refuse()])
+    (chat,) = collector.spans("chat")
+    usage = {name: amount for name, amount in chat.attributes.items() if ".usage." in name}
+    assert chat.raw.status.code == ERROR
+    assert usage == {"gen_ai.usage.input_tokens": 120, "gen_ai.usage.output_tokens": 30}
+    tokens = {a["gen_ai.token.type"]: p for a, p in collector.points("gen_ai.client.token.usage")}
+    assert {side: point.sum for side, point in tokens.items()} == {"input": 120, "output": 30}

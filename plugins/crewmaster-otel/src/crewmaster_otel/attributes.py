@@ -47,7 +47,7 @@ def describe(record: Record) -> Attributes:
         operation, subject = _OPERATIONS[record.kind]
         found |= {"gen_ai.operation.name": operation, subject: data.get("model", record.name)}
     if record.kind == "model":
-        found |= _request(data) | _provider(data) | _response(data.get("value", {}))
+        found |= _request(data) | _provider(data) | _response(data)
     elif record.kind == "tool":
         found |= {"gen_ai.tool.call.id": data.get("call_id"), "gen_ai.tool.type": "function"}
     elif "produces" in data:
@@ -101,17 +101,19 @@ def _provider(data: Mapping[str, Any]) -> Attributes:
     return found
 
 
-def _response(reply: Mapping[str, Any]) -> Attributes:
-    if not reply:
-        return {}
-    usage = {name: reply["token_usage"].get(field) for field, name in _USAGE.items()}
-    return usage | {"gen_ai.response.finish_reasons": [reply["stop_reason"]]}
+def _response(data: Mapping[str, Any]) -> Attributes:
+    """Describe a reply. One that middleware refused is not kept, but it was paid for."""
+    reply = data.get("value")
+    usage = reply["token_usage"] if reply else data.get("usage", {})
+    found = {name: usage.get(field) for field, name in _USAGE.items()}
+    return found | {"gen_ai.response.finish_reasons": [reply["stop_reason"]] if reply else None}
 
 
 def _outcome(record: Record) -> Attributes:
     """Describe how work ended. Totals stay out of `gen_ai.usage`, which backends add up."""
     data = record.data
-    usage, collaboration = data.get("usage", {}), data.get("collaboration", {})
+    usage = {} if record.kind == "model" else data.get("usage", {})
+    collaboration = data.get("collaboration", {})
     return {
         "crewmaster.status": record.status,
         "crewmaster.reused": data.get("reused"),

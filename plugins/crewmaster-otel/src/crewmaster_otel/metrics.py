@@ -37,9 +37,10 @@ class Metrics:
         if record.kind in self._work:
             about = {"crewmaster.name": record.name, "crewmaster.status": record.status}
             self._work[record.kind].record(seconds, about)
-        elif record.kind == "model" and record.status != "cancelled":
+        elif record.kind == "model":
             about = {name: attributes[name] for name in _DIMENSIONS if name in attributes}
-            self._calls.record(seconds, about)
+            if record.status != "cancelled":
+                self._calls.record(seconds, about)
             for side in ("input", "output"):
                 if (tokens := attributes.get(f"gen_ai.usage.{side}_tokens")) is not None:
                     self._tokens.record(tokens, about | {"gen_ai.token.type": side})
