@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -180,3 +181,26 @@ async def test_a_result_is_not_reused_past_a_new_rule(tmp_path):
 def test_a_wrong_rule_is_named(options, message):
     with pytest.raises(ConfigurationError, match=message):
         Guard(**options)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '```json\n{"text": "contrase\\u00f1a"}\n```',
+        r'Here it is: {"text": "contrase\u00f1a"}',
+        r'{"text": "http:\/\/example.com"}',
+        r'{"text": "My\npin"}',
+        RuntimeResponse(Note(text="My\tpin")),
+    ],
+)
+async def test_an_escape_hides_nothing_from_a_rule(reply):
+    guard = Guard(output=lambda text: not re.search(r"contraseña|http://|\bpin", text))
+    with pytest.raises(GuardError):
+        await Agent(ScriptedDriver([reply]), middleware=guard).run("Write", output_type=Note)
+
+
+@pytest.mark.parametrize("data", ["secret".encode("utf-16"), rb'["\u0073ecret"]'])
+async def test_a_file_is_checked_as_the_model_reads_it(data):
+    agent = Agent(ScriptedDriver(["Read."]), middleware=Guard(input=no_secrets))
+    with pytest.raises(GuardError):
+        await agent.run("Read", attachments=[Attachment(media_type="text/plain", data=data)])

@@ -66,6 +66,13 @@ async def through(redact, *messages, reply=None, scope=""):
         ("Call 555-123-4567 or 2025550143.", "Call [PHONE_1] or [PHONE_2]."),
         ("[415-555-0132] no4111 - 1111 - 1111 - 1111", "[[PHONE_1]] no[CARD_1]"),
         ("tel:+14155550132", "tel:[PHONE_1]"),
+        ("nguyễn@example.com /?to=ana%40example.com&n=1", "[EMAIL_1] /?to=[EMAIL_2]&n=1"),
+        ("4111\u202f1111\u202f1111\u202f1111 or 415\u2009555\u20090132", "[CARD_1] or [PHONE_1]"),
+        ("4111\u20111111\u20111111\u20131111 or 4111 1111\r\n1111 1111", "[CARD_1] or [CARD_2]"),
+        ("I rang +44 20 7946 0958 2 times", "I rang [PHONE_1] 2 times"),
+        ("On 03/15/2024 415-555-0132 rang", "On 03/15/2024 [PHONE_1] rang"),
+        ("1. 415-555-0132\n2. 415-555-0199", "1. [PHONE_1]\n2. [PHONE_2]"),
+        (repr({"to": f"a\n{MAIL}"}), r"{'to': 'a\n[EMAIL_1]'}"),
         ("4111 1111 1111 1111 12/29, 3782-822463-10005", "[CARD_1] 12/29, [CARD_2]"),
         ("In 2024 4111111111111111 expired", "In 2024 [CARD_1] expired"),
         (rf'{{"to": "a\n{MAIL}\t4111111111111111"}}', r'{"to": "a\n[EMAIL_1]\t[CARD_1]"}'),
@@ -80,6 +87,7 @@ async def test_values_go_out_as_placeholders_and_come_back(text, expected):
     "text",
     [
         "4111 1111 1111 1112 fails the check",
+        "A column:\n4111\n1111\n1111\n1111",
         "On 2024-03-15 10:30:00, or 03/15/2024, at 1700000000",
         "It costs $1,234,567.89 or 1234567.891; order 1234567",
         "192.168.100.200 runs pkg@1.2.3, and pi is 3.141592653589793",
@@ -278,3 +286,10 @@ def test_a_wrong_setting_is_named(options, message):
 async def test_a_detector_that_gives_no_spans_sends_nothing():
     with pytest.raises(ConfigurationError, match="start, end, kind"):
         await through(Redact(detector=str.split), "Ana")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+async def test_a_file_that_windows_saved_is_redacted(encoding):
+    table = Attachment(media_type="Text/CSV", data=f"\ufeffé,{MAIL}".encode(encoding))
+    (sent,), _ = await through(Redact(), Message("user", "See", attachments=(table,)))
+    assert sent.attachments[0].data.decode("utf-16") == "é,[EMAIL_1]"

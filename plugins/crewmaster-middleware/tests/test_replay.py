@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from crewmaster import (
     Agent,
@@ -247,3 +247,30 @@ def test_the_fixture_records_each_test_apart_and_fails_one_that_hides_a_change(t
     said = pytest_says()
     assert "1 failed, 2 passed" in said
     assert "+- user: Greet us." in said
+
+
+async def test_a_schema_whose_fields_changed_places_fails(file):
+    first = create_model("Mark", reason=(str, ""), score=(int, 0))
+    second = create_model("Mark", score=(int, 0), reason=(str, ""))
+    await record(file, write(produces=first), [first(score=1)])
+    assert await play(file, write(produces=first)) == first(score=1)
+    with pytest.raises(ReplayError, match=r"\n\+ +(score|reason):"):
+        await play(file, write(produces=second))
+
+
+async def test_runs_side_by_side_are_recorded_and_played_whatever_the_order_of_answers(file):
+    calls, files = [ModelCall(RuntimeRequest(text, path="p")) for text in "abaa"], set()
+    for order in ([0, 1, 2, 3], [3, 2, 1, 0]):
+        recorder = Replay(file, mode="record")
+        answers = [asyncio.Future() for _ in calls]
+        runs = [
+            asyncio.create_task(recorder.model_call(call, lambda _, answer=answer: answer))
+            for call, answer in zip(calls, answers, strict=True)
+        ]
+        for index in order:
+            answers[index].set_result(RuntimeResponse(text=str(index)))
+            await runs[index]
+        files.add(file.read_text())
+    player = Replay(file)
+    played = await asyncio.gather(*(player.model_call(call, None) for call in calls))
+    assert (len(files), [each.text for each in played]) == (1, [*"0123"])

@@ -2,8 +2,8 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -27,6 +27,7 @@ from crewmaster.execution.middleware import (
 )
 from crewmaster.plugins import in_thread, plain, readable
 from crewmaster_middleware._content import text_in
+from crewmaster_middleware._detectors import JSON_ESCAPE
 from crewmaster_middleware._references import Folder, resolved
 
 Stage = Literal["input", "output", "tool"]
@@ -122,7 +123,7 @@ class Guard:
                 subject = Subject(stage=stage, text="\n\n".join(map(_as_text, subjects)))
                 _enforce(rule, stage, await execute(rule, inputs=[subject]))
                 continue
-            for each in subjects:
+            for each in (form for subject in subjects for form in _forms_of(subject)):
                 answer = await in_thread(rule, each)
                 _enforce(rule, stage, await answer if inspect.isawaitable(answer) else answer)
 
@@ -148,7 +149,7 @@ def _enforce(rule: Rule, stage: Stage, answer: Any) -> None:
         raise GuardError(message, stage=stage, rule=name, reason=reason)
 
 
-def _unchecked_input(request: RuntimeRequest) -> Iterator[str | None]:
+def _unchecked_input(request: RuntimeRequest) -> Iterator[str]:
     """Yield all input on a turn's first call, and afterwards what followed the last reply."""
     messages = request.messages
     if request.path != paths.effect(paths.owner_of(request.path), "model", 0):
@@ -157,7 +158,7 @@ def _unchecked_input(request: RuntimeRequest) -> Iterator[str | None]:
     for message in messages:
         if message.role in ("user", "tool"):
             yield _without_escapes(message.content)
-            yield from map(text_in, message.attachments)
+            yield from (_without_escapes(text_in(each) or "") for each in message.attachments)
 
 
 def _answers_in(reply: RuntimeResponse, request: RuntimeRequest) -> Iterator[str]:
@@ -170,10 +171,23 @@ def _answers_in(reply: RuntimeResponse, request: RuntimeRequest) -> Iterator[str
 
 
 def _without_escapes(text: str) -> str:
-    r"""Spell out the letters that JSON hides behind ``\u``."""
-    with suppress(ValueError, RecursionError):
-        return json.dumps(json.loads(text), ensure_ascii=False) if "\\u" in text else text
-    return text
+    r"""Spell out what JSON needlessly hides behind ``\u`` or ``\/``, even in a fence or prose."""
+
+    def spelt(escape: re.Match[str]) -> str:
+        letter = json.loads(f'"{escape[0]}"')
+        is_half = "\ud800" <= letter <= "\udfff"
+        return escape[0] if is_half else json.dumps(letter, ensure_ascii=False)[1:-1]
+
+    return JSON_ESCAPE.sub(spelt, text)
+
+
+def _forms_of(subject: Any) -> list[Any]:
+    r"""Add the text with real line breaks and tabs: ``\npin`` would hide a word from ``\bpin``."""
+    if not isinstance(subject, str):
+        return [subject]
+    breaks = {r"\n": "\n", r"\r": "\r", r"\t": "\t"}
+    spelt = JSON_ESCAPE.sub(lambda escape: breaks.get(escape[0], escape[0]), subject)
+    return [*dict.fromkeys([subject, spelt])]
 
 
 def _as_text(subject: Any) -> str:

@@ -69,6 +69,14 @@ def masked(data: dict[str, Any]) -> dict[str, Any]:
     return dict(map_text(data, redact))
 
 
+def in_order(data: Any, *, keep: bool = False) -> Any:
+    """Sort every mapping's keys but a schema's fields, which a model writes in their order."""
+    if isinstance(data, dict):
+        keys = data if keep else sorted(data)
+        return {key: in_order(data[key], keep=key == "properties" and not keep) for key in keys}
+    return [*map(in_order, data)] if isinstance(data, list) else data
+
+
 def _message_data(message: Message) -> dict[str, Any]:
     details = {
         "name": message.name,
@@ -123,5 +131,5 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def as_yaml(data: Any, *, sort_keys: bool = False) -> str:
-    return yaml.dump(data, Dumper=_Dumper, allow_unicode=True, sort_keys=sort_keys, width=100)
+def as_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=100)

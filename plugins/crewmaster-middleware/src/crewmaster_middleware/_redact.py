@@ -19,7 +19,7 @@ from crewmaster import (
 from crewmaster.execution.middleware import ModelCall, NextModelCall
 from crewmaster.plugins import did_you_mean, in_thread, plain, remember_secret
 from crewmaster_middleware import _detectors
-from crewmaster_middleware._content import map_text, text_in
+from crewmaster_middleware._content import map_text, text_in, with_text
 from crewmaster_middleware._detectors import Detector, Span
 from crewmaster_middleware._placeholders import Placeholders, StreamRestorer
 from crewmaster_middleware._references import Folder, resolved
@@ -141,10 +141,10 @@ class Redact:
 
 
 def _hidden_file(file: Attachment, placeholders: Placeholders) -> Attachment:
-    changes: dict[str, Any] = {"name": placeholders.hide(file.name)}
-    if (text := text_in(file)) is not None:
-        changes["data"] = placeholders.hide(text).encode(errors="surrogateescape")
-    return file.model_copy(update=changes)
+    file = file.model_copy(update={"name": placeholders.hide(file.name)})
+    if (text := text_in(file)) is not None and (hidden := placeholders.hide(text)) != text:
+        return with_text(file, hidden)
+    return file
 
 
 def _restored(

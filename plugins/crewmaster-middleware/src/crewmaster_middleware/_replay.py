@@ -5,9 +5,10 @@ import json
 import os
 import threading
 import uuid
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from difflib import unified_diff
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ from crewmaster_middleware._recording import (
     HEADER,
     Entry,
     as_yaml,
+    in_order,
     masked,
     read_entries,
     reply_data,
@@ -38,6 +40,9 @@ _RECORD_AGAIN = "run pytest with --record-replies, or set mode: record"
 _MOST_TO_REWRITE = 2**19
 """Past this size calls are appended, and put in order only by `close`, to keep time linear."""
 _MOST_DIFF_LINES = 80
+
+_Place = tuple[str, str | None]
+"""A request's key and its path, or None for any path."""
 
 
 class ReplayError(ExecutionError):
@@ -72,6 +77,7 @@ class Replay:
         self.misses: list[ReplayError] = []
         """Each error that playback raised, even if a tool or a function then caught it."""
         self._player, self._writer = _Player(self.path), _Writer(self.path)
+        self._turns: dict[_Place, Iterator[int]] = {}
 
     def reuse_key(self) -> Any:
         if not self.replaces_drivers:  # a reused result would be missing from the file
@@ -80,17 +86,23 @@ class Replay:
 
     async def model_call(self, call: ModelCall, call_next: NextModelCall) -> RuntimeResponse:
         path, request = call.request.path, request_data(call.request)
+        asked = _key(request)
+        # Equal calls are numbered before any wait: as they are asked, not as they are answered.
+        places: list[_Place] = [(asked, path), (asked, None)]
+        turns = {place: next(self._turns.setdefault(place, count())) for place in places}
         if self.replaces_drivers:
-            return await self._play(path, request)
+            return await self._play(path, request, turns)
+        rank = path, len(call.request.messages), asked, turns[asked, path]
         try:
             reply = await call_next(call)
         except ModelCallError as error:
             failure = {"code": error.code if error.code in _ERRORS else ModelCallError.code}
             failure["message"] = error.message
-            await in_thread(self._writer.add, {"path": path, "request": request, "error": failure})
+            failed = {"path": path, "request": request, "error": failure}
+            await in_thread(self._writer.add, rank, failed)
             raise
         entry = {"path": path, "request": request, "reply": reply_data(reply)}
-        await in_thread(self._writer.add, entry)
+        await in_thread(self._writer.add, rank, entry)
         return reply
 
     def close(self) -> None:
@@ -100,9 +112,11 @@ class Replay:
     async def aclose(self) -> None:
         self.close()
 
-    async def _play(self, path: str, request: dict[str, Any]) -> RuntimeResponse:
+    async def _play(
+        self, path: str, request: dict[str, Any], turns: dict[_Place, int]
+    ) -> RuntimeResponse:
         try:
-            entry = await in_thread(self._player.find, path, request)
+            entry = await in_thread(self._player.find, path, request, turns)
         except ReplayError as error:
             self.misses.append(error)
             raise
@@ -118,17 +132,14 @@ class _Player:
         self._file, self._lock = file, threading.Lock()
         self._version: tuple[int, int] | None = None
         self._entries: list[Entry] = []
-        self._index: dict[tuple[str, str | None], list[Entry]] = {}
-        self._played = Counter[tuple[str, str | None]]()
+        self._index: dict[_Place, list[Entry]] = {}
 
-    def find(self, path: str, request: dict[str, Any]) -> Entry:
+    def find(self, path: str, request: dict[str, Any], turns: dict[_Place, int]) -> Entry:
         with self._lock:
             self._load()
-            asked = _key(request)
-            for key in ((asked, path), (asked, None)):
-                if entries := self._index.get(key):  # several, if a test ran one plan twice
-                    self._played[key] += 1
-                    return entries[(self._played[key] - 1) % len(entries)]
+            for place, turn in turns.items():
+                if entries := self._index.get(place):  # several, if a test ran one plan twice
+                    return entries[turn % len(entries)]
         raise ReplayError(self._difference(path, request))
 
     def _load(self) -> None:
@@ -147,7 +158,7 @@ class _Player:
             entry.request = masked(entry.request)  # this process may know other secrets
             for place in (entry.path, None):
                 self._index[_key(entry.request), place].append(entry)
-        self._version, self._played = version, Counter()
+        self._version = version
 
     def _difference(self, path: str, request: dict[str, Any]) -> str:
         advice = f"If that is intended, {_RECORD_AGAIN}."
@@ -173,13 +184,13 @@ class _Writer:
 
     def __init__(self, file: Path) -> None:
         self._file, self._lock, self.session = file, threading.Lock(), uuid.uuid4().hex
-        self._entries: list[tuple[str, str]] = []
+        self._entries: list[tuple[tuple[Any, ...], str]] = []
         self._size, self._has_begun, self._is_sorted = 0, False, True
 
-    def add(self, entry: dict[str, Any]) -> None:
+    def add(self, rank: tuple[Any, ...], entry: dict[str, Any]) -> None:
         text = as_yaml([entry])
         with self._lock:
-            self._entries.append((entry["path"], text))
+            self._entries.append((rank, text))
             self._size += len(text)
             if self._has_begun and self._size > _MOST_TO_REWRITE:
                 with self._file.open("ab") as file:
@@ -203,8 +214,8 @@ class _Writer:
 
 
 def _key(request: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(in_order(request)).encode()).hexdigest()
 
 
 def _lines(request: dict[str, Any]) -> list[str]:
-    return as_yaml(request, sort_keys=True).splitlines()
+    return as_yaml(in_order(request)).splitlines()
