@@ -27,7 +27,7 @@ def most_pending(history):
 
 async def test_five_thousand_items(fleet_for):
     fleet, items = fleet_for("many", heartbeat=10, failover=60), [f"n{n}" for n in range(5000)]
-    items[7] = "fail"
+    items[7] = "oversized"  # its own fault: an outage would stop the list
     workers = await asyncio.gather(fleet.worker(), fleet.worker())
     settings = fleet.config(max_concurrency=5000, keep_going=True, max_retries=0)
     result = await run(fleet.operation, inputs=[items], config=settings)

@@ -18,6 +18,10 @@ from crewmaster.testing import ScriptedDriver
 
 FOLDER = Path(os.environ.get("FLEET_FOLDER", ""))
 AGENT = AgentConfig("writer")
+ERRORS = {
+    "fail": DriverError("Overloaded.", retryable=True),
+    "oversized": DriverError("Too long.", status=400, reason="prompt_too_long"),
+}
 
 
 def log(event, what):
@@ -44,7 +48,7 @@ class Model(ScriptedDriver):
         if request.tools and not has_results:
             reply = ToolCall("", request.tools[0].name, {})
         else:
-            reply = DriverError("Overloaded.", retryable=True) if "fail" in prompt else prompt
+            reply = next((error for word, error in ERRORS.items() if word in prompt), prompt)
             try:
                 await (released() if "hold" in prompt else asyncio.sleep("slow" in prompt))
             except asyncio.CancelledError:
