@@ -338,3 +338,9 @@ def test_memory_does_not_grow_with_the_file(saved, name):
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_what_is_skipped_above_the_header_of_one_column_is_named(tmp_path):
+    (path := tmp_path / "words.csv").write_text("word\nfirst\ntext\nlast\n")
+    with Table(path, Ticket) as table:
+        assert [each.partition(" This line")[0][-3:] for each in table.warnings] == [":1:", ":2:"]

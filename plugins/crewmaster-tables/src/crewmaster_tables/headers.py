@@ -94,7 +94,7 @@ class Header:
             f"{source.name}:{line}: This line is skipped, as line {self.line} is the header. "
             "If it is not, set --header-row."
             for line, cells in lines
-            if line < self.line and sum(map(bool, cells)) >= max(2, len(self.names))
+            if line < self.line and sum(map(bool, cells)) >= len(self.names) and not is_fence(cells)
         ]
 
     def is_repeat(self, cells: Sequence[Any]) -> bool:
