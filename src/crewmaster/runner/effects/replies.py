@@ -20,7 +20,7 @@ Sketch = Callable[[str], Any]
 
 
 class ReplyStream:
-    """Shows one model call's reply. What it has shown in the end is the reply that is stored."""
+    """Shows one model call's reply, and shows it anew if middleware has changed it since."""
 
     def __init__(self, context: StepContext, agent: str, sketcher: Callable[[], Sketch] | None):
         self._context, self._agent, self._sketcher = context, agent, sketcher
@@ -28,6 +28,8 @@ class ReplyStream:
         self._sketch: Sketch | None = None
         self._blank = context.chunk("text_delta", agent=agent)
         self.while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
+        self.unstreamed: str | None = None
+        """The driver's own text, if it streamed something else, such as notes on its progress."""
 
     async def show(self, kind: ChunkKind, text: str) -> None:
         if not text:
@@ -55,7 +57,8 @@ class ReplyStream:
 
     async def finish(self, reply: RuntimeResponse) -> None:
         """Show whatever was held back, or was changed after it was shown."""
-        if reply.text and not reply.text.startswith("".join(self._shown["text_delta"])):
+        is_shown = reply.text.startswith("".join(self._shown["text_delta"]))
+        if reply.text and not is_shown and reply.text != self.unstreamed:
             await self.restart("The reply was changed.")
         self._sketcher, self.while_waiting = None, nullcontext
         wholes: dict[ChunkKind, str] = {
@@ -108,6 +111,8 @@ async def _streamed(driver: Any, call: ModelCall, stream: ReplyStream) -> Runtim
     if final is None:
         raise ContractViolationError(f"{type(driver).__name__}.astream gave no 'final' chunk.")
     if isinstance(final.output, RuntimeResponse):
+        text = final.output.text
+        stream.unstreamed = None if text.startswith("".join(pieces)) else text
         return final.output
     return RuntimeResponse(output=final.output, text="".join(pieces))
 
